@@ -1,0 +1,1 @@
+"""Block execution on Dask. Nothing here knows xarray."""
