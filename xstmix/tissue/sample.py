@@ -1,0 +1,38 @@
+"""A bounded sample of a scan on a regular grid. It depends on the box round the brain, and never on the chunks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xstmix.tissue.grids import Grid
+
+BRAIN_LENGTH = 180.0  # mm
+_POINTS = 1_000_000  # at most, in the box: about one in 2 mm
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The values (D, *grid.shape) of a scan on a regular grid, with NaN where there are none."""
+
+    values: np.ndarray
+    grid: Grid
+    spacing: tuple[float, ...]  # of the scan's voxels, scaled so that the brain is `BRAIN_LENGTH` long
+
+    @property
+    def steps(self) -> tuple[float, ...]:
+        """The distance between the sample's points along each axis."""
+        return tuple(step * size for step, size in zip(self.grid.step, self.spacing, strict=True))
+
+
+def plan_sample(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Grid, tuple[float, ...]]:
+    """The grid and the spacing of a `Sample`, for a box of `shape` that just holds the brain."""
+    counts, sizes = np.array(shape), np.array(spacing)
+    sizes = sizes * BRAIN_LENGTH / (counts * sizes)[counts > 1].max(initial=sizes.min())
+    step = np.ones(3, int)
+    while np.prod(-(-counts // step)) > _POINTS:
+        finest = np.where(counts > 8 * step, step * sizes, np.inf)
+        step += finest < 1.3 * finest.min()
+    start = (counts - 1) % step // 2
+    return Grid(tuple(start.tolist()), tuple(step.tolist()), tuple((-((start - counts) // step)).tolist())), tuple(
+        sizes
+    )
