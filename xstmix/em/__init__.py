@@ -1,1 +1,1 @@
-"""The EM driver of `fit` and `predict`, and the search for its start."""
+"""The EM driver of `fit` and `predict`."""

@@ -32,6 +32,7 @@ class Lattice:
         self.coupling = coupling
         self._padded = (inside.shape[0], *(n + (a > 0) for n, a in zip(inside.shape[1:], coupling, strict=True)))
         steps = (self._padded[2] * self._padded[3], self._padded[3])
+        self.steps = [step for step, a in zip((*steps, 1), coupling, strict=True) if a > 0]
         along = [[(-s, a), (0, 1.0), (s, a)] if a > 0 else [(0, 1.0)] for s, a in zip(steps, coupling[:2], strict=True)]
         rows = [(s0 + s1, w0 * w1) for s0, w0 in along[0] for s1, w1 in along[1]]
         rows += [(0, 0.0)] * (-len(rows) % 3)
@@ -84,11 +85,19 @@ class Lattice:
         return values
 
     def mean_field(
-        self, z: np.ndarray, loglik: np.ndarray, strength: float, out: np.ndarray, damping: float, trust: float = 1.0
+        self,
+        z: np.ndarray,
+        loglik: np.ndarray,
+        pull: float,
+        out: np.ndarray,
+        *,
+        damping: float = 0.0,
+        trust: float = 1.0,
+        favour: np.ndarray | float = 0.0,
     ) -> None:
-        """Write softmax(trust * loglik + strength * neighbours(z)), damped towards z, to `out`."""
+        """Write softmax(trust * loglik + pull * neighbours(z) + favour), damped towards z, to `out`."""
         spare = np.empty((2, TILE), np.float32)
-        options = (float(trust), float(strength), float(damping))
+        options = (float(trust), float(pull), np.full(len(z), favour, np.float32), float(damping))
         sweeps.mean_field(z, loglik, *options, self.inside, *self._stencil(len(z)), spare, out)
 
     def gauss_markov(self, pi: np.ndarray, state: np.ndarray, xi2: np.ndarray, counted: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from xstmix.maths.lattice import Coupling, Lattice
 
 Core = tuple[slice, ...]
 WHOLE: Core = (slice(None),) * 5
-DAMPING = 0.2
+DAMPING = 0.1
 _STRIDE = 8192  # voxels that `posterior` treats at once, to stay in the cache
 
 
@@ -71,13 +71,15 @@ class Potts:
     """Mean-field Potts prior: π ∝ exp(strength * weighted sum of the neighbours' z).
 
     The nearest neighbours have weight 1. Sweeps always begin from the likelihood alone, so π is a function of the
-    model, and of nothing that came before. The strength rises over the first sweeps, which lets noise average out
-    before regions harden.
+    model, and of nothing that came before. They anneal: the pull rises from under half the strength, which lets noise
+    average out before regions harden, to a third above it, which clears the last specks. π takes the strength itself.
+    During the sweeps each cluster gets its `favour`, in nats, which keeps thin ones from wearing away.
     """
 
     strength: float
     coupling: Coupling
-    reach: int = 16
+    reach: int = 12
+    favour: np.ndarray | float = 0.0
     name: ClassVar[str] = "potts"
     remembers: ClassVar[bool] = False
 
@@ -92,9 +94,10 @@ class Potts:
         flat = lattice.embed(loglik, inside)
         z, spare = lattice.zeros(len(flat)), lattice.zeros(len(flat))
         for step in range(self.reach):
-            lattice.mean_field(z, flat, self.pull * min(1, 3 * step / self.reach), spare, DAMPING * (step > 1))
+            heat = (step > 0) * (0.4 + step / self.reach)
+            lattice.mean_field(z, flat, heat * self.pull, spare, damping=DAMPING * (step > 1), favour=heat * self.favour)
             z, spare = spare, z
-        lattice.mean_field(z, flat, self.pull, spare, damping=0, trust=0)
+        lattice.mean_field(z, flat, self.pull, spare, trust=0)
         return np.ascontiguousarray(lattice.view(spare)[core]), np.zeros(0)
 
     def updated(self, sizes: np.ndarray, totals: np.ndarray) -> Self:

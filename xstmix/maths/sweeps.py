@@ -94,6 +94,7 @@ def mean_field(
     loglik: np.ndarray,
     trust: float,
     strength: float,
+    favour: np.ndarray,
     damping: float,
     inside: np.ndarray,
     tiles: np.ndarray,
@@ -105,15 +106,16 @@ def mean_field(
     spare: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """One synchronous sweep: out = softmax(trust * loglik + strength * neighbours' z), damped towards z."""
+    """One synchronous sweep: out = softmax(trust * loglik + strength * neighbours' z + favour), damped towards z."""
     K, n = work.shape
     top, total = spare[0], spare[1]
     for start in tiles:
         s = _u(start)
         _around(z, start, rows, weights, side, line, work)
         for k in range(K):
+            extra = favour[k]
             for i in range(n):
-                work[k, i] = _f(trust) * loglik[k, s + _u(i)] + _f(strength) * work[k, i]
+                work[k, i] = _f(trust) * loglik[k, s + _u(i)] + _f(strength) * work[k, i] + extra
         softmax(work, top, total)
         for k in range(K):
             for i in range(n):

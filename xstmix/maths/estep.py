@@ -1,0 +1,161 @@
+"""The E-step on one tile: matrix products with the curves, around each voxel's own solves.
+
+Missing samples are zeros in a tile, so they drop out of every product. What else depends on the observed frames
+comes from one more product, with the tile's mask.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xstmix.maths import voxelwise
+from xstmix.maths.curves import Tile
+from xstmix.maths.model import Model, Sums
+
+
+def _single(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, np.float32)
+
+
+def _parts(rows: np.ndarray, *shapes: tuple[int, ...]) -> list[np.ndarray]:
+    """Consecutive rows of a 2D array, seen in the given shapes."""
+    edges = [0, *itertools.accumulate(map(math.prod, shapes))]
+    return [rows[a:b].reshape(*shape, rows.shape[1]) for a, b, shape in zip(edges, edges[1:], shapes, strict=False)]
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """All that depends on which frames were observed, and not on their values. See `voxelwise`."""
+
+    inverse: np.ndarray
+    shift: np.ndarray
+    norm: np.ndarray
+    constant: np.ndarray
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A tile under a model. `trust` is below 1 for outliers, and `misfit` is near 1 for ordinary voxels."""
+
+    loglik: np.ndarray
+    distance: np.ndarray
+    trust: np.ndarray
+    misfit: np.ndarray
+    gain: np.ndarray
+    free: np.ndarray
+    solved: _Solved
+
+
+class Likelihood:
+    """A model, laid out for products with tiles. It also adds up the sums of the tiles given to `count`."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        w, U = model.weights, model.directions.vectors * model.units.used
+        (G, T), K, q = w.shape, model.K, len(U)
+        self._sizes = G, J, _ = G, K // G, q
+        mu = model.shapes.reshape(G, J, T)
+        self._signals = _single(np.vstack([model.shapes, np.tile(U, (G, 1))]))
+        self._on_values = _single((np.concatenate([mu, np.broadcast_to(U, (G, q, T))], axis=1) * w[:, None]).reshape(-1, T))
+        self._on_squares = _single(w)
+        on_mask = [
+            mu * mu * w[:, None],
+            mu[:, :, None] * U * w[:, None, None],
+            U[:, None] * U * w[:, None, None],
+            model.units.used * np.log(2 * np.pi * model.variance),
+        ]
+        self._on_mask = _single(np.vstack([part.reshape(-1, T) for part in on_mask]))
+        self._bounds = [_single(b) for b in (model.bounds.typical, model.bounds.limit)]
+        self._levels = [_single(b[:, None]) for b in (model.bounds.lowest, model.bounds.highest)]
+        self._complete: dict[int, _Solved] = {}
+        self._moments = ((G, J), (G, q), (G,), (G, J), (G, J, q), (G, q, q))
+        self._with_values, self._with_squares = np.zeros((K + G * q, T)), np.zeros((G, T))
+        self._with_mask = np.zeros((G + K + K * q + G * q * q, T))
+        self._without_gaps, self._with_gaps = np.zeros((2, len(self._with_mask)))
+        self._a, self._totals = np.zeros((G, J, q)), np.zeros((5, K))
+
+    def _solve(self, seen: np.ndarray) -> _Solved:
+        (G, J, q), n = self._sizes, len(seen)
+        norm, cross, inverse, volume = _parts(self._on_mask @ seen.T, (G, J), (G, J, q), (G, q, q), (G, 1))
+        shift = np.empty_like(cross)
+        if q:
+            precision = self.model.directions.precision
+            for j in np.flatnonzero(precision):
+                inverse[:, j, j] += np.float32(precision[j])
+            pivots = _single(np.einsum("gjjn->gjn", inverse).copy())
+            voxelwise.eliminate(inverse, cross, shift, norm, pivots, np.empty((2, n), np.float32))
+            volume += np.log(pivots).sum(axis=1, keepdims=True) - np.float32(np.log(precision[precision > 0]).sum())
+            np.maximum(norm, 0, out=norm)
+        volume = volume + np.log1p(norm) if self.model.gain else np.repeat(volume, J, axis=1)
+        return _Solved(inverse, shift, norm, np.float32(-0.5) * volume.reshape(G * J, n))
+
+    def _solve_complete(self, n: int) -> _Solved:
+        if n not in self._complete:
+            one = self._solve(_single(self.model.units.used[None]))
+            self._complete[n] = _Solved(*(np.repeat(part, n, axis=-1) for part in vars(one).values()))
+        return self._complete[n]
+
+    def score(self, tile: Tile) -> Scores:
+        (G, J, q), n = self._sizes, len(tile.y)
+        solved = self._solve_complete(n) if tile.seen is None else self._solve(tile.seen)
+        products = (self._on_values @ tile.y.T).reshape(G, J + q, n)
+        energy = self._on_squares @ tile.squares.T
+        free, spare = np.empty((G, q, n), np.float32), np.empty((4, n), np.float32)
+        gain, distance, loglik = np.empty((3, G, J, n), np.float32)
+        voxelwise.distances(
+            products, energy, solved.inverse, solved.shift, solved.norm, self.model.gain, free, gain, distance
+        )
+        distance, loglik = distance.reshape(-1, n), loglik.reshape(-1, n)
+        voxelwise.temper(distance, solved.constant, tile.count, *self._bounds, loglik, spare)
+        if self.model.dispersion != 1:
+            loglik *= np.float32(1 / self.model.dispersion)
+        return Scores(loglik, distance, spare[0], spare[1], gain, free, solved)
+
+    def _expected(self, scores: Scores, z: np.ndarray, a: np.ndarray) -> np.ndarray:
+        (G, J, q), n, solved = self._sizes, z.shape[1], scores.solved
+        rows = np.zeros((len(self._with_values) + len(self._with_mask), n), np.float32)
+        given = (scores.gain, self.model.gain, scores.free, solved.inverse, solved.shift, solved.norm)
+        spare = np.empty((q, n), np.float32), np.empty(n, np.float32)
+        voxelwise.moments(z.reshape(G, J, n), *given, *_parts(rows, *self._moments), a, *spare)
+        return rows
+
+    def residuals(self, tile: Tile, z: np.ndarray) -> np.ndarray:
+        """What is left of each curve (n, T) after its expected cluster curve and its own directions."""
+        rows = self._expected(self.score(tile), z, self._a.copy())
+        left = rows[: len(self._signals)].T @ self._signals
+        np.subtract(tile.y, left, out=left)
+        if tile.seen is not None:
+            left *= tile.seen
+        return left
+
+    def count(self, tile: Tile, scores: Scores, z: np.ndarray) -> None:
+        """Add a tile to the sums, given its posterior z (K, n). Outliers count for next to nothing."""
+        if scores.trust.min() < 1:
+            z = z * np.where(scores.trust > 1e-6, scores.trust, np.float32(0)) ** 3
+        rows, K, G = self._expected(scores, z, self._a), len(z), self._sizes[0]
+        linear, quadratic = rows[: len(self._with_values)], rows[len(self._with_values) :]
+        self._with_values += linear @ tile.y
+        self._with_squares += quadratic[:G] @ tile.squares
+        ones = np.ones(len(tile.y), np.float32)
+        totals = rows @ ones
+        if tile.seen is None:
+            self._without_gaps += totals[len(linear) :]
+        else:
+            self._with_gaps += totals[len(linear) :]
+            self._with_mask += quadratic @ tile.seen
+        self._totals[0] += z @ ones
+        self._totals[1] += totals[:K]
+        if self.model.levelled:
+            self._totals[2] += np.vecdot(z, np.minimum(np.maximum(tile.level, self._levels[0]), self._levels[1]))
+        self._totals[3] += np.vecdot(z, scores.distance)
+        self._totals[4] += z @ tile.count
+
+    @property
+    def sums(self) -> Sums:
+        observed = self._with_mask + np.outer(self._without_gaps, self.model.units.used)
+        masked = np.column_stack([observed, self._with_gaps + self._without_gaps])
+        gy, ay = _parts(self._with_values, *self._moments[:2])
+        m, gg, ga, aa = _parts(masked, *self._moments[2:])
+        return Sums(gy, ay, self._with_squares, m, gg, ga, aa, self._a, self._totals)

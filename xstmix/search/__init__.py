@@ -1,0 +1,1 @@
+"""The search for a start, on a bounded sample. Plain arrays only."""

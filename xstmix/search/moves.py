@@ -1,0 +1,150 @@
+"""Moves among labellings of the projected sample, judged by the mean-field free energy."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from xstmix.maths.priors import DAMPING
+from xstmix.search import kmeans
+from xstmix.search.projection import Projection
+from xstmix.search.sample import Sample
+
+import os
+SH=float(os.environ.get("SH",.5));S0=float(os.environ.get("S0",.5));S1=float(os.environ.get("S1",.3))
+_EXACT_PAIRS = 24  # clusters up to which merges respect the patterns of gaps
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """A posterior (K, site) and its free energy: the higher, the better."""
+
+    z: np.ndarray
+    energy: float
+
+    @property
+    def K(self) -> int:
+        return len(self.z)
+
+
+def _xlogx(x: np.ndarray) -> np.ndarray:
+    return x * np.log(np.maximum(x, np.float32(1e-30)))
+
+
+class Moves:
+    """`pull` is the Potts prior's factor on `Lattice.neighbours`. At 0, mixing proportions take its place."""
+
+    def __init__(self, sample: Sample, projection: Projection, pull: float, rng: np.random.Generator) -> None:
+        self.sample, self.lattice, self.projection, self.pull, self.rng = sample, sample.lattice, projection, pull, rng
+        self.smallest = min(2.5, 0.002 * sample.n)
+        self._share = SH if pull else 1.0
+        self._untried: dict[int, np.ndarray] = {}
+        self._blurs: dict[int, np.ndarray] = {}
+
+    def loglik(self, z: np.ndarray) -> np.ndarray:
+        loglik = self.projection.loglik(self.projection.fit(z)[0])
+        if not self.pull:
+            loglik += np.log(np.maximum(z.sum(axis=1, keepdims=True), 1e-9) / self.sample.n)
+        return loglik
+
+    def settle(self, z: np.ndarray, steps: int) -> np.ndarray:
+        """EM with two sweeps a step, until few voxels still move. Clusters that die are dropped."""
+        z, spare = z.copy(), np.zeros_like(z)
+        for step in range(steps):
+            loglik = self.loglik(z)
+            self.lattice.mean_field(z, loglik, self.pull, spare)
+            self.lattice.mean_field(spare, loglik, self.pull, z, damping=DAMPING)
+            spare -= z
+            if step and np.vdot(spare, spare) < 1e-6 * self.sample.n:
+                break
+        sizes = z.sum(axis=1)
+        alive = sizes >= min(self.smallest, sizes.max())
+        return z if alive.all() else self.settle(z[alive], 1)
+
+    def judged(self, z: np.ndarray) -> Labelling:
+        each = np.float32(self.pull / 2) * self.lattice.neighbours(z)
+        each -= np.log(np.maximum(z, np.float32(1e-30)))
+        each *= np.float32(self._share)
+        each += self.loglik(z)
+        return Labelling(z, float(np.einsum("ks,ks->s", z, each).sum(dtype=float)))
+
+    @cached_property
+    def _weight(self) -> np.ndarray:
+        return self.projection.weight[None]
+
+    def _blurred(self, times: int) -> np.ndarray:
+        """The points and, last, their weight, blurred."""
+        if times not in self._blurs:
+            done = max((t for t in self._blurs if t < times), default=0)
+            rows = self._blurs[done] if done in self._blurs else np.vstack([self.projection.points, self._weight])
+            self._blurs[times] = self.lattice.blur(rows, times - done)
+        return self._blurs[times]
+
+    def start(self, K: int, blur: int) -> np.ndarray:
+        """k-means on the blurred points."""
+        rows = self.sample.picked(self._blurred(blur))
+        return self.sample.placed(kmeans.kmeans(rows[:-1] / np.maximum(rows[-1], 1e-3), K, 1, 8, self.rng))
+
+    def grow(self, z: np.ndarray, count: int, blur: int) -> np.ndarray:
+        """Split new clusters off where the blurred residuals agree: in turn about the highest peak, and a random one.
+
+        Peaks that were tried before, at this blur, are passed over.
+        """
+        centres, rows = self.projection.fit(z)[0].astype(np.float32), self._blurred(blur)
+        residuals = rows[:-1] - centres.T @ self.lattice.blur(z * self._weight, blur)
+        weight = np.maximum(rows[-1], np.float32(1e-3))
+        # Few neighbours leave more noise, which must not pass for a peak.
+        height = np.einsum("ds,ds->s", residuals, residuals) / weight * (1 + self.lattice.degree * (blur > 0))
+        residuals /= weight
+        fresh = self._untried.setdefault(blur, self.lattice.inside.copy())
+        grown = np.vstack([z, self.lattice.zeros(count)])
+        for new in range(len(z), len(grown)):
+            if (new - len(z)) % 3 == 1:
+                totals = np.cumsum(height, dtype=float)
+                seed = np.searchsorted(totals, self.rng.random() * totals[-1])
+            else:
+                seed = np.argmax(height * fresh)
+            host = np.argmax(grown[:, seed])
+            sites = np.flatnonzero(grown[host] > 0.2)
+            around, lead = residuals.take(sites, axis=1), residuals[:, seed]
+            for _ in range(3):
+                agree = lead @ around > lead @ lead / 2
+                lead = around @ agree.astype(np.float32) / np.float32(max(agree.sum(), 1))
+            sites = sites[agree]
+            grown[new, sites], grown[host, sites], height[sites] = grown[host, sites], 0, 0
+            fresh[sites] = fresh[seed] = 0
+        return grown[grown.any(axis=1)]
+
+    def merge(self, z: np.ndarray, most: int, price: float, least: int = 1) -> np.ndarray:
+        """Join the cheapest pair in turn, down to `most` clusters, and on while a cluster earns less than `price`."""
+        centres, weights = self.projection.fit(z)
+        sizes = z.sum(axis=1, dtype=float)
+        # A merge removes a border, and the doubt between the two clusters; 2.8 z z' is close to that entropy.
+        bonus = (z @ (np.float32(self.pull) * self.lattice.neighbours(z) - np.float32(2.8) * z).T).astype(float)
+        bonus *= self._share
+        groups = np.eye(len(z), dtype=np.float32)
+        while len(groups) > least:
+            gains = bonus - self._merge_costs(centres, weights)
+            if not self.pull:
+                gains += _xlogx(sizes[:, None] + sizes) - _xlogx(sizes)[:, None] - _xlogx(sizes)
+            np.fill_diagonal(gains, -np.inf)
+            a, b = np.unravel_index(np.argmax(gains), gains.shape)
+            if len(groups) <= most and gains[a, b] < -price:
+                break
+            information = self.projection.information(weights[[a, b]])
+            centres[a] = np.linalg.solve(information.sum(axis=0), np.einsum("kij,kj->i", information, centres[[a, b]]))
+            bonus[:, a] += bonus[:, b]
+            for table in (weights, sizes, groups, bonus):
+                table[a] += table[b]
+            centres, weights, sizes, groups = (np.delete(t, b, 0) for t in (centres, weights, sizes, groups))
+            bonus = np.delete(np.delete(bonus, b, 0), b, 1)
+        return z if len(groups) == len(z) else groups @ z
+
+    def _merge_costs(self, centres: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The log-likelihood lost by giving each pair one curve."""
+        if weights.shape[1] > 1 and len(centres) <= _EXACT_PAIRS:
+            doubt = np.linalg.inv(self.projection.information(weights))
+            gaps = centres[:, None] - centres
+            return 0.5 * (gaps * np.linalg.solve(doubt[:, None] + doubt, gaps[..., None])[..., 0]).sum(axis=2)
+        doubt, norms = 1 / np.maximum(weights.sum(axis=1), 1e-9), (centres**2).sum(axis=1)
+        return 0.5 * (norms[:, None] + norms - 2 * centres @ centres.T) / (doubt[:, None] + doubt)

@@ -1,0 +1,135 @@
+"""What varies within clusters: the noise, the nuisances, and the learned directions."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from xstmix.maths.model import DRIFT, LEARNED, LEVEL, Model
+from xstmix.maths.mstep import FLOOR
+from xstmix.search.projection import leading
+from xstmix.search.sample import Sample
+
+_SOME = 3000  # curves that are enough for a covariance
+import os
+_MOST_LEARNED = int(os.environ.get("ML", 3))
+_EXCESS = float(os.environ.get("EX", 2))
+
+
+def _trends(sample: Sample) -> dict[str, np.ndarray]:
+    """The level and the drift, as unit vectors."""
+    used, times = sample.units.used, sample.units.times
+    rows = {LEVEL: used * 1.0, DRIFT: used * (times - times[used].mean())}
+    return {name: (row / max(np.linalg.norm(row), 1e-300)).astype(np.float32) for name, row in rows.items()}
+
+
+def _without_level(y: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    return y - seen * (y.sum(axis=1, keepdims=True) / seen.sum(axis=1, keepdims=True).clip(1))
+
+
+def _rows(sample: Sample, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+    """Some curves with their levels, and their masks."""
+    tile = sample.tile(levelled=True)
+    y = tile.y[rows]
+    seen = np.broadcast_to(sample.units.used.astype(np.float32), y.shape) if tile.seen is None else tile.seen[rows]
+    return y + tile.level[rows, None] * seen, seen
+
+
+def _pairs(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of voxels three steps apart: most share a cluster, but a smooth field differs between them."""
+    ahead = np.pad(sample.adjacent[::2], ((0, 0), (0, 1)), constant_values=-1)
+    far = np.take_along_axis(ahead, np.take_along_axis(ahead, ahead, axis=1), axis=1)
+    side, first = np.nonzero(far >= 0)
+    step = len(first) // _SOME + 1
+    return first[::step], far[side, first][::step]
+
+
+def local_noise(sample: Sample) -> tuple[np.ndarray | None, set[str]]:
+    """From the differences between nearby voxels: each frame's noise variance, and the trends that are rougher than it."""
+    first, second = _pairs(sample)
+    (a, seen_a), (b, seen_b) = _rows(sample, first), _rows(sample, second)
+    seen = seen_a * seen_b
+    shared = seen.sum(axis=1) > min(2, sample.units.used.sum() - 1)
+    if shared.sum() < 50 or sample.units.used.sum() < 3:
+        return None, set()
+    difference, seen = ((a - b) * seen)[shared], seen[shared]
+    centred = _without_level(difference, seen)
+    energy = (centred**2).sum(axis=1) / seen.sum(axis=1)
+    alike = energy <= 3 * np.median(energy)  # leaves out pairs across a border
+    counts, squares = seen[alike].sum(axis=0), (centred[alike] ** 2).sum(axis=0, dtype=float) / 2
+    variance = np.maximum((squares + 5 * squares.sum() / counts.sum()) / (counts + 5), FLOOR)
+    rough = set()
+    for (name, trend), values in zip(_trends(sample).items(), (difference, centred), strict=True):
+        expected = 2 * seen @ (variance * trend**2)
+        if np.quantile((values @ trend) ** 2 / expected.clip(1e-30), 0.3) > 4 * 0.148:  # the same quantile of χ²
+            rough.add(name)
+    return variance[None], rough
+
+
+def drift_like(sample: Sample, variance: np.ndarray) -> bool:
+    """Whether slopes look like scanner drift, and unlike uptake.
+
+    The straight line must be a main axis of the curves by itself, and either slope both ways, or leave the mean
+    curve with no other shape.
+    """
+    if sample.units.used.sum() < 8:
+        return False
+    y, seen = _rows(sample, slice(None, None, sample.n // _SOME + 1))
+    y, trend = _without_level(y, seen), _trends(sample)[DRIFT]
+    image = y.T @ (y @ trend)
+    centre = _without_level((sample.units.centre / sample.units.scale * sample.units.used)[None], sample.units.used[None])[0]
+    rising = np.mean(y @ trend + centre @ trend > 0)
+    mean = centre + y.sum(axis=0) / seen.sum(axis=0).clip(1)
+    straight = ((mean - (mean @ trend) * trend) ** 2).sum() < 2 * (variance * sample.units.used).sum()
+    if os.environ.get("V"): print("drift", (image @ trend) ** 2 / (image @ image), rising, straight)
+    return bool((image @ trend) ** 2 > 0.8 * (image @ image) and (straight or 0.15 < rising < 0.85))
+
+
+def unexplained(sample: Sample, model: Model, z: np.ndarray) -> set[str]:
+    """The trends that vary from place to place within the clusters, far more than single frames do."""
+    residuals = sample.residuals(replace(model, directions=model.directions.without(LEARNED)), z)
+    trends = _trends(sample)
+    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (3, residuals.shape[1]))
+    probes = np.vstack([[trend, *(signs * trend)] for trend in trends.values()])
+    blurred = sample.picked(sample.lattice.blur(sample.placed(probes @ residuals.T), 2))
+    power = np.quantile(blurred[:, :: sample.n // _SOME + 1] ** 2, 0.7, axis=1).reshape(len(trends), -1)
+    if os.environ.get("V"): print("unexpl", power[:, 0] / power[:, 1:].mean(axis=1))
+    return {name for name, (along, *across) in zip(trends, power, strict=True) if along > 2.2 * np.mean(across) + FLOOR}
+
+
+def dispersion_of(sample: Sample, model: Model, z: np.ndarray) -> float:
+    """How much more voxels scatter towards the nearest other cluster than the noise model says; at least 1.
+
+    Noise that is correlated in time, for one, makes a curve weaker evidence than independent frames would be.
+    """
+    if model.K < 2:
+        return 1.0
+    step = sample.n // _SOME + 1
+    seen = sample.tile(model.levelled).count[::step] / sample.units.used.sum()
+    apart = model.separations()
+    labels, rivals = z[:, ::step].argmax(axis=0), apart.argmin(axis=1)
+    towards = (model.shapes[rivals] - model.shapes) * model.weights.mean(axis=0)
+    scatter = np.vecdot(sample.residuals(model, z, step), towards[labels]) ** 2 / (apart.min(axis=1)[labels] * seen).clip(1e-9)
+    ratio = np.quantile(scatter, 0.8) / 1.642  # the same quantile of χ²
+    if os.environ.get("V"): print("dispersion", ratio)
+    return float(ratio) if ratio > 1.15 else 1.0
+
+
+def with_learned(sample: Sample, model: Model, z: np.ndarray) -> Model:
+    """The model with the main axes of the spread within clusters, where they stand well above the noise."""
+    bare = replace(model, directions=model.directions.without(LEARNED))
+    step = sample.n // (2 * _SOME) + 1
+    root = np.sqrt(model.variance[0])
+    white = sample.residuals(bare, z, step) / root.astype(np.float32)
+    frames = int(sample.units.used.sum())
+    observed = sample.tile(model.levelled).count.mean() / frames
+    count = min(_MOST_LEARNED, (frames - len(bare.directions.kinds)) // 4)
+    if count < 1:
+        return bare
+    values, vectors = leading(white, count)
+    # Gaps shrink the covariance between frames by the square of the observed share, and its diagonal by that share.
+    excess = (values / len(white) - observed) / observed**2
+    strong = excess > _EXCESS + ((1 + np.sqrt(frames / len(white))) ** 2 - 1) / observed
+    if os.environ.get("V"): print("excess", excess)
+    rows = vectors[strong] * root
+    norms = np.linalg.norm(rows, axis=1)
+    return replace(bare, directions=bare.directions.plus(LEARNED, rows / norms[:, None], 1 / (excess[strong] * norms**2)))
