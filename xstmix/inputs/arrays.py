@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 import numpy as np
 import xarray as xr
 
+from xstmix.inputs.chunks import file_chunks
 from xstmix.inputs.dimensions import time_candidates
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def as_dataarray(obj: ImageLike, var: str | None = None) -> xr.DataArray:
         advice = "Take the magnitude with abs(data)." if obj.dtype.kind == "c" else "Convert it to numbers."
         raise TypeError(f"The image must hold real numbers, found dtype {obj.dtype}. {advice}")
     if obj.chunks is None and not obj.variable._in_memory and obj.nbytes > _LOAD_AT_ONCE:
-        obj = obj.chunk("auto")  # opened without Dask: touching .data would load it whole
+        obj = obj.chunk(file_chunks(obj))  # opened without Dask: touching .data would load it whole
     return _decoded(obj)
 
 

@@ -12,17 +12,17 @@ _MISSING = {"", "n/a", "na", "#n/a", "null", "none"}
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
-    """The content of a UTF-8 file."""
+def decode(content: bytes, name: object) -> str:
+    """The text of the UTF-8 file `name`."""
     try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
+        raise ValueError(f"{name} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
 
 
 def read_numbers(path: str | os.PathLike[str]) -> pd.DataFrame:
     """Columns split by tabs, semicolons, commas or spaces, under an optional header; ``n/a`` and blanks are NaN."""
-    rows = _rows(read_text(path))
+    rows = _rows(decode(Path(path).expanduser().read_bytes(), path))
     if not rows:
         raise ValueError(f"{path} is empty. Expected one row of numbers for each frame.")
     first_line, first = rows[0]
@@ -49,7 +49,7 @@ def read_numbers(path: str | os.PathLike[str]) -> pd.DataFrame:
 
 def _rows(text: str) -> list[tuple[int, list[str]]]:
     """Line number and cells of each row that is neither blank nor a comment."""
-    lines = ["" if line.startswith(("#", "sep=")) else line for line in text.split("\n")]
+    lines = ["" if line.startswith(("#", "sep=")) else line for line in text.splitlines()]
     first = next((line for line in lines if line.strip()), "")
     delimiter = next((mark for mark in "\t;," if mark in first), None)
     if delimiter is None:
