@@ -17,11 +17,9 @@ from xstmix.inputs.layout import Layout, find_layout
 from xstmix.inputs.masks import MaskLike, align_map, align_mask
 from xstmix.tissue.atlas import Atlas, icbm152, require
 from xstmix.tissue.driver import Segmentation, segment_scan
-from xstmix.tissue.options import PRESETS, Options
+from xstmix.tissue.options import PRESETS, TISSUES, Options
 
 AtlasLike: TypeAlias = ImageLike | Sequence[ImageLike]
-
-TISSUES = ("CSF", "GM", "WM")
 
 
 def segment(

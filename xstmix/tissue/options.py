@@ -7,6 +7,8 @@ import numpy as np
 
 from xstmix.tissue.mixtures import Kind
 
+TISSUES = ("CSF", "GM", "WM")
+
 
 @dataclass(frozen=True)
 class Options:
