@@ -29,6 +29,11 @@ def located(place: str | os.PathLike[str]) -> str:
     return place if "://" in place else os.path.abspath(os.path.expanduser(place))
 
 
+def free_space(place: str) -> float:
+    """In bytes. An object store counts as endless."""
+    return math.inf if "://" in place else shutil.disk_usage(place).free
+
+
 def check_room(place: str, needed: int, option: str) -> None:
     """Fail now, and not hours into a fit, if a local folder cannot be written or is too small."""
     if "://" in place:
@@ -39,7 +44,7 @@ def check_room(place: str, needed: int, option: str) -> None:
             raise PermissionError("no permission to write")
     except OSError as error:
         raise OSError(f"Cannot write to {place} ({error}). Pass {option}= with a folder that you can write.") from error
-    free = shutil.disk_usage(place).free
+    free = free_space(place)
     if free < needed:
         raise OSError(
             f"This needs {needed / 1e9:.2f} GB of disk space, but {place} has {free / 1e9:.2f} GB free. "

@@ -19,12 +19,13 @@ import dask.array as da
 import dask.threaded
 import numpy as np
 from dask.base import get_scheduler
+from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from threadpoolctl import ThreadpoolController
 
 from xstmix.blocks.split import Chunks, Region, fresh_name, from_tasks, regions
-from xstmix.blocks.store import Lease, Stored, cell_within, check_room, located
+from xstmix.blocks.store import Lease, Stored, cell_within, check_room, free_space, located
 
 DEFAULT_MEMORY = 2**30
 _FAN_IN = 8
@@ -91,6 +92,10 @@ def _active_client() -> Any:
     return owner if "distributed" in sys.modules and isinstance(owner, sys.modules["distributed"].Client) else None
 
 
+def is_full_disk(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 @functools.cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
@@ -100,14 +105,17 @@ class Workspace:
     """Where one job runs and keeps its large arrays. Use it as a context.
 
     An array stays in memory while it takes at most a quarter of `memory`, and goes to `scratch` beyond that. On a
-    cluster it stays with the workers, which spill by themselves, unless `scratch` is given.
+    cluster it stays with the workers, which spill by themselves, unless `scratch` is given. A `local` job, whose
+    data are in this process, leaves any cluster alone.
     """
 
-    def __init__(self, memory: int | str | None = None, scratch: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self, memory: int | str | None = None, scratch: str | os.PathLike[str] | None = None, *, local: bool = False
+    ) -> None:
         self.memory = DEFAULT_MEMORY if memory is None else parse_bytes(memory)
         if self.memory <= 0:
             raise ValueError(f"memory must be a positive size such as '4GB', but is {memory!r}.")
-        self.client = _active_client()
+        self.client = None if local else _active_client()
         self._named = scratch is not None
         self.scratch = located(scratch or dask.config.get("temporary-directory", None) or tempfile.gettempdir())
         threads = dask.config.get("num_workers", None) or CPU_COUNT
@@ -120,7 +128,8 @@ class Workspace:
         if self._named:
             check_room(self.scratch, 0, "scratch")
         self._stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))  # Dask's threads fill the cores
-        if get_scheduler(cls=da.Array) is dask.threaded.get:
+        if get_scheduler(cls=da.Array) is dask.threaded.get or self.client is not _active_client():
+            self._options["scheduler"] = "threads"
             # A pool of our own can be drained, so that no task writes to scratch space after its removal.
             self._options["pool"] = pool = ThreadPoolExecutor(self.workers)
             self._stack.callback(pool.shutdown, cancel_futures=True)
@@ -132,12 +141,28 @@ class Workspace:
         if error is not None:
             for end in self._endings:
                 end()
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if isinstance(error, KeyboardInterrupt):
+            error.add_note("xstmix was interrupted. The input is untouched, and temporary files are removed.")
+        if is_full_disk(error):
             advice = "Free some space, or point scratch= and checkpoint= at a larger disk. The input is untouched."
-            raise OSError(error.errno, f"The disk filled up while temporary arrays were written. {advice}") from error
+            raise OSError(errno.ENOSPC, f"The disk filled up while temporary arrays were written. {advice}") from error
 
     def spills(self, nbytes: int) -> bool:
         return 4 * nbytes > self.memory and (self.client is None or self._named)
+
+    def has_room(self, nbytes: int) -> bool:
+        """Whether an array that the job could do without can be kept, with room to spare."""
+        if self.spills(nbytes):
+            return free_space(self.scratch) > 1.25 * nbytes
+        if self.client is None:
+            return True
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        return 2 * nbytes < sum(worker["memory_limit"] or math.inf for worker in workers)
+
+    def watch(self, callback: Callback) -> None:
+        """Report the tasks of this job, where they run in this process."""
+        if self.client is None and "pool" in self._options:
+            self._options["callbacks"] = [callback._callback]
 
     def reserve(self, *sizes: int) -> None:
         """Check that there is scratch space for arrays of these sizes in bytes."""

@@ -8,7 +8,7 @@ import numpy as np
 from xstmix.maths import voxelwise
 from xstmix.maths.estep import Likelihood
 from xstmix.maths.model import Model, Sums
-from xstmix.maths.priors import Proportions, weigh
+from xstmix.maths.priors import weigh
 from xstmix.maths.survey import Patches, Region, Selection
 
 _MOST_MISFIT = 4  # so that one wild voxel cannot make its patch stand out
@@ -16,12 +16,16 @@ _MOST_MISFIT = 4  # so that one wild voxel cannot make its patch stand out
 
 @dataclass(frozen=True)
 class Request:
-    """What a read should return: log-likelihoods, sums, and the misfit of each of these patches."""
+    """What a read should return: log-likelihoods, sums, and the misfit of each of these patches.
+
+    `weights` (K,) stand in for π where there is none yet.
+    """
 
     model: Model
     selection: Selection
     loglik: bool
     sums: bool
+    weights: np.ndarray
     patches: Patches | None = None
 
 
@@ -47,7 +51,7 @@ def _columns(sites: np.ndarray) -> slice | np.ndarray:
 def read(
     request: Request, region: Region, block: np.ndarray, mask: np.ndarray | None, pi: np.ndarray | None
 ) -> tuple[np.ndarray | None, Reading]:
-    """The log-likelihoods (K, B, n0, n1, n2) if asked for, and the sums under the prior π (equal, if it is None)."""
+    """The log-likelihoods (K, B, n0, n1, n2) if asked for, and the sums under the prior π."""
     model, K = request.model, request.model.K
     curves, _ = request.selection.curves(block, mask)
     size, likelihood, evidence = math.prod(curves.shape), Likelihood(model), 0.0
@@ -55,7 +59,6 @@ def read(
     if len(curves.sites) < size:
         loglik.fill(np.nan)
     misfit = np.zeros((2, size * (request.patches is not None)), np.float32)
-    equal = model.prior.weights if isinstance(model.prior, Proportions) else np.full(K, 1 / K)
     flat = None if pi is None else pi.reshape(K, size)
     for sites, tile in curves.tiles(model.units, model.levelled):
         scores, columns = likelihood.score(tile), _columns(sites)
@@ -67,7 +70,7 @@ def read(
             misfit[0, columns], misfit[1, columns] = np.minimum(scores.misfit, _MOST_MISFIT) - 1, 1
         if request.sums:
             if flat is None:
-                prior = equal[:, None]
+                prior = request.weights[:, None]
             else:
                 prior = flat[:, columns] if isinstance(columns, slice) else flat.take(sites, axis=1)
             z, log_evidence = weigh(scores.loglik, prior)

@@ -58,7 +58,9 @@ class Likelihood:
         self._sizes = G, J, _ = G, K // G, q
         mu = model.shapes.reshape(G, J, T)
         self._signals = _single(np.vstack([model.shapes, np.tile(U, (G, 1))]))
-        self._on_values = _single((np.concatenate([mu, np.broadcast_to(U, (G, q, T))], axis=1) * w[:, None]).reshape(-1, T))
+        self._on_values = _single(
+            (np.concatenate([mu, np.broadcast_to(U, (G, q, T))], axis=1) * w[:, None]).reshape(-1, T)
+        )
         self._on_squares = _single(w)
         on_mask = [
             mu * mu * w[:, None],

@@ -21,6 +21,15 @@ def coupling_of(shape: tuple[int, ...], spacing: tuple[float, ...]) -> Coupling:
     return tuple(0.7 * finest / step if n > 1 else 0.0 for n, step in zip(shape[-3:], spacing, strict=True))
 
 
+def total_weight(coupling: Coupling) -> float:
+    """The weight of all the neighbours of a voxel in the interior."""
+    return max(math.prod(1 + 2 * a for a in coupling) - 1, 1e-9)
+
+
+def nearest_weight(coupling: Coupling) -> float:
+    return max(coupling) or 1.0
+
+
 class Lattice:
     """The voxels `inside` (B, n0, n1, n2) and their neighbours. The B images never touch.
 

@@ -105,6 +105,16 @@ class Model:
         """The same noise around another set of curves."""
         return replace(self, curves=curves, bounds=Bounds.none(len(curves)))
 
+    def ordered(self, order: np.ndarray) -> Self:
+        """The same model with its clusters in another order."""
+        return replace(
+            self,
+            curves=self.curves[order],
+            variance=self.variance if len(self.variance) == 1 else self.variance[order],
+            prior=self.prior.ordered(order),
+            bounds=Bounds(*(bound[order] for bound in vars(self.bounds).values())),
+        )
+
     def separations(self) -> np.ndarray:
         """The squared Mahalanobis distances (K, K) between complete curves, with inf on the diagonal."""
         gram = self.precision_times(self.shapes) @ self.shapes.T

@@ -34,7 +34,9 @@ def _means(model: Model, sums: Sums) -> _Means:
     own = np.where(known, own / np.where(known, weight, 1), model.shapes)
     alive = sizes > 1e-6
     gain = np.where(alive, np.maximum(sums.totals[1][:, None] / sizes, 1e-3), 1)
-    lift = np.where(alive, (sums.a.reshape(K, len(U)) @ U + sums.totals[2][:, None]) / sizes, model.curves - model.shapes)
+    lift = np.where(
+        alive, (sums.a.reshape(K, len(U)) @ U + sums.totals[2][:, None]) / sizes, model.curves - model.shapes
+    )
     return _Means(gain * own + lift, known * weight * model.weights / gain**2, lift, gain)
 
 
@@ -48,12 +50,14 @@ def _regress(model: Model, means: _Means, sizes: np.ndarray, basis: np.ndarray |
     weight = weight * np.where(units.used, 1, 1e-3)
     confounds = directions.vectors[directions.of(CONFOUND)]
     if basis is None:
-        return (target - target @ np.linalg.pinv(confounds) @ confounds if len(confounds) else target) - offset, means.values
+        return (
+            target - target @ np.linalg.pinv(confounds) @ confounds if len(confounds) else target
+        ) - offset, means.values
     design = np.hstack([basis / np.maximum(np.linalg.norm(basis, axis=0), 1e-300), directions.vectors.T])
     p = basis.shape[1]
     # Where the basis and a direction overlap, the curve keeps the level and drift, and gives up the confounds.
     span = np.linalg.svd(design[:, :p], full_matrices=False)
-    span_vectors = span.U[:, span.S > 1e-10 * span.S[0]]
+    span_vectors = span.U[:, 1e-10 * span.S[0] < span.S]
     outside = design[:, p:] - span_vectors @ (span_vectors.T @ design[:, p:])
     inside = np.linalg.norm(outside, axis=0) < 1e-6 * np.linalg.norm(design[:, p:], axis=0)
     kept = np.append(np.ones(p, bool), ~inside | directions.of(CONFOUND))

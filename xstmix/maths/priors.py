@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from xstmix.maths import sweeps
-from xstmix.maths.lattice import Coupling, Lattice
+from xstmix.maths.lattice import Coupling, Lattice, nearest_weight
 
 Core = tuple[slice, ...]
 WHOLE: Core = (slice(None),) * 5
@@ -65,6 +65,9 @@ class Proportions:
     def updated(self, sizes: np.ndarray, totals: np.ndarray) -> Self:
         return replace(self, weights=np.maximum(sizes / sizes.sum(), 1e-30))
 
+    def ordered(self, order: np.ndarray) -> Self:
+        return replace(self, weights=self.weights[order])
+
 
 @dataclass(frozen=True)
 class Potts:
@@ -86,7 +89,7 @@ class Potts:
     @property
     def pull(self) -> float:
         """The factor on `Lattice.neighbours`."""
-        return self.strength / (max(self.coupling) or 1.0)
+        return self.strength / nearest_weight(self.coupling)
 
     def sweep(self, loglik: np.ndarray, pi: np.ndarray | None, core: Core = WHOLE) -> tuple[np.ndarray, np.ndarray]:
         inside = np.isfinite(loglik[0])
@@ -95,13 +98,18 @@ class Potts:
         z, spare = lattice.zeros(len(flat)), lattice.zeros(len(flat))
         for step in range(self.reach):
             heat = (step > 0) * (0.4 + step / self.reach)
-            lattice.mean_field(z, flat, heat * self.pull, spare, damping=DAMPING * (step > 1), favour=heat * self.favour)
+            lattice.mean_field(
+                z, flat, heat * self.pull, spare, damping=DAMPING * (step > 1), favour=heat * self.favour
+            )
             z, spare = spare, z
         lattice.mean_field(z, flat, self.pull, spare, trust=0)
         return np.ascontiguousarray(lattice.view(spare)[core]), np.zeros(0)
 
     def updated(self, sizes: np.ndarray, totals: np.ndarray) -> Self:
         return self
+
+    def ordered(self, order: np.ndarray) -> Self:
+        return replace(self, favour=np.broadcast_to(self.favour, len(order))[order])
 
 
 @dataclass(frozen=True)
@@ -135,6 +143,9 @@ class GaussMarkov:
         roughness = np.maximum(totals[:-1], 0) / sizes.sum()
         xi2 = self.xi2 if self.floor is None else np.maximum(roughness, max(self.floor, 1e-12))
         return replace(self, xi2=xi2, penalty=float(-0.5 * (np.log(xi2) + roughness / xi2).sum()))
+
+    def ordered(self, order: np.ndarray) -> Self:
+        return replace(self, xi2=self.xi2[order])
 
 
 Prior = Proportions | Potts | GaussMarkov

@@ -98,7 +98,9 @@ class Voxels:
         return type(self)(self.places[rows], self.values[rows], self.ranks[rows])
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return type(self)(
+            *(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
 
 @dataclass(frozen=True)

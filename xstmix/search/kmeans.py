@@ -32,7 +32,9 @@ def seeds(points: np.ndarray, count: int, cost: np.ndarray, rng: np.random.Gener
     return points[:, chosen].T
 
 
-def lloyd(points: np.ndarray, centres: np.ndarray, steps: int, cost: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+def lloyd(
+    points: np.ndarray, centres: np.ndarray, steps: int, cost: np.ndarray | None = None
+) -> tuple[np.ndarray, float]:
     """Refined centres and their total cost. A point stays out if its `cost` is less than that of any centre."""
     norms, total = (points**2).sum(axis=0), np.inf
     for _ in range(steps):
@@ -50,7 +52,11 @@ def lloyd(points: np.ndarray, centres: np.ndarray, steps: int, cost: np.ndarray 
 
 def kmeans(points: np.ndarray, K: int, runs: int, steps: int, rng: np.random.Generator) -> np.ndarray:
     """The posterior (K, n), all 0 or 1, of the best of several runs. It has fewer rows if few points are distinct."""
-    some = points if points.shape[1] <= max(4096, 40 * K) else points[:, rng.choice(points.shape[1], max(4096, 40 * K), replace=False)]
+    some = (
+        points
+        if points.shape[1] <= max(4096, 40 * K)
+        else points[:, rng.choice(points.shape[1], max(4096, 40 * K), replace=False)]
+    )
     some = np.ascontiguousarray(some)
     results = []
     for _ in range(runs):

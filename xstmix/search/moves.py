@@ -10,8 +10,9 @@ from xstmix.search import kmeans
 from xstmix.search.projection import Projection
 from xstmix.search.sample import Sample
 
-import os
-SH=float(os.environ.get("SH",.5));S0=float(os.environ.get("S0",.5));S1=float(os.environ.get("S1",.3))
+# Mean field overprices borders, since it leaves out the many ways in which they can run. At full price, a small
+# region could never pay for its own outline.
+_BORDER_SHARE = 0.5
 _EXACT_PAIRS = 24  # clusters up to which merges respect the patterns of gaps
 
 
@@ -37,7 +38,7 @@ class Moves:
     def __init__(self, sample: Sample, projection: Projection, pull: float, rng: np.random.Generator) -> None:
         self.sample, self.lattice, self.projection, self.pull, self.rng = sample, sample.lattice, projection, pull, rng
         self.smallest = min(2.5, 0.002 * sample.n)
-        self._share = SH if pull else 1.0
+        self._share = _BORDER_SHARE if pull else 1.0
         self._untried: dict[int, np.ndarray] = {}
         self._blurs: dict[int, np.ndarray] = {}
 

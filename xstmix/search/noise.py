@@ -8,11 +8,11 @@ from xstmix.maths.model import DRIFT, LEARNED, LEVEL, Model
 from xstmix.maths.mstep import FLOOR
 from xstmix.search.projection import leading
 from xstmix.search.sample import Sample
+from xstmix.search.spec import Spec
 
 _SOME = 3000  # curves that are enough for a covariance
-import os
-_MOST_LEARNED = int(os.environ.get("ML", 3))
-_EXCESS = float(os.environ.get("EX", 2))
+_MOST_LEARNED = 3
+_EXCESS = 2  # the variance along a learned direction, in noise variances
 
 
 def _trends(sample: Sample) -> dict[str, np.ndarray]:
@@ -76,12 +76,25 @@ def drift_like(sample: Sample, variance: np.ndarray) -> bool:
     y, seen = _rows(sample, slice(None, None, sample.n // _SOME + 1))
     y, trend = _without_level(y, seen), _trends(sample)[DRIFT]
     image = y.T @ (y @ trend)
-    centre = _without_level((sample.units.centre / sample.units.scale * sample.units.used)[None], sample.units.used[None])[0]
+    centre = _without_level(
+        (sample.units.centre / sample.units.scale * sample.units.used)[None], sample.units.used[None]
+    )[0]
     rising = np.mean(y @ trend + centre @ trend > 0)
     mean = centre + y.sum(axis=0) / seen.sum(axis=0).clip(1)
     straight = ((mean - (mean @ trend) * trend) ** 2).sum() < 2 * (variance * sample.units.used).sum()
-    if os.environ.get("V"): print("drift", (image @ trend) ** 2 / (image @ image), rising, straight)
     return bool((image @ trend) ** 2 > 0.8 * (image @ image) and (straight or 0.15 < rising < 0.85))
+
+
+def nuisances(sample: Sample, spec: Spec) -> tuple[np.ndarray | None, set[str], set[str]]:
+    """The local noise, the trends that are nuisances from the outset, and those that may turn out to be."""
+    variance, rough = local_noise(sample)
+    if spec.nuisance is not None:
+        return variance, set(spec.nuisance), set()
+    possible = {LEVEL} if sample.units.used.sum() >= 3 else set()
+    if variance is not None and drift_like(sample, variance):
+        possible.add(DRIFT)
+    certain = (rough | {LEVEL} if spec.gain else rough) & possible
+    return variance, certain, possible - certain
 
 
 def unexplained(sample: Sample, model: Model, z: np.ndarray) -> set[str]:
@@ -92,7 +105,6 @@ def unexplained(sample: Sample, model: Model, z: np.ndarray) -> set[str]:
     probes = np.vstack([[trend, *(signs * trend)] for trend in trends.values()])
     blurred = sample.picked(sample.lattice.blur(sample.placed(probes @ residuals.T), 2))
     power = np.quantile(blurred[:, :: sample.n // _SOME + 1] ** 2, 0.7, axis=1).reshape(len(trends), -1)
-    if os.environ.get("V"): print("unexpl", power[:, 0] / power[:, 1:].mean(axis=1))
     return {name for name, (along, *across) in zip(trends, power, strict=True) if along > 2.2 * np.mean(across) + FLOOR}
 
 
@@ -108,9 +120,10 @@ def dispersion_of(sample: Sample, model: Model, z: np.ndarray) -> float:
     apart = model.separations()
     labels, rivals = z[:, ::step].argmax(axis=0), apart.argmin(axis=1)
     towards = (model.shapes[rivals] - model.shapes) * model.weights.mean(axis=0)
-    scatter = np.vecdot(sample.residuals(model, z, step), towards[labels]) ** 2 / (apart.min(axis=1)[labels] * seen).clip(1e-9)
+    scatter = np.vecdot(sample.residuals(model, z, step), towards[labels]) ** 2 / (
+        apart.min(axis=1)[labels] * seen
+    ).clip(1e-9)
     ratio = np.quantile(scatter, 0.8) / 1.642  # the same quantile of χ²
-    if os.environ.get("V"): print("dispersion", ratio)
     return float(ratio) if ratio > 1.15 else 1.0
 
 
@@ -129,7 +142,8 @@ def with_learned(sample: Sample, model: Model, z: np.ndarray) -> Model:
     # Gaps shrink the covariance between frames by the square of the observed share, and its diagonal by that share.
     excess = (values / len(white) - observed) / observed**2
     strong = excess > _EXCESS + ((1 + np.sqrt(frames / len(white))) ** 2 - 1) / observed
-    if os.environ.get("V"): print("excess", excess)
     rows = vectors[strong] * root
     norms = np.linalg.norm(rows, axis=1)
-    return replace(bare, directions=bare.directions.plus(LEARNED, rows / norms[:, None], 1 / (excess[strong] * norms**2)))
+    return replace(
+        bare, directions=bare.directions.plus(LEARNED, rows / norms[:, None], 1 / (excess[strong] * norms**2))
+    )

@@ -8,7 +8,6 @@ value and slope are exact at the voxel's present curve.
 
 from dataclasses import dataclass
 
-import os
 import numpy as np
 
 from xstmix.maths.bases import Family
@@ -94,7 +93,9 @@ def _candidates(model: Model, sizes: np.ndarray, pooled: list[np.ndarray], root:
     comes in only where it stands above that noise; otherwise any speck could earn a cluster by fitting it.
     """
     family = Family("bspline", model.units.times, model.units.used)
-    slow = np.linalg.qr(family(min(family.most, max(10, min(family.most // 5, 32)))) * (model.units.used / root)[:, None])[0]
+    slow = np.linalg.qr(
+        family(min(family.most, max(10, min(family.most // 5, 32)))) * (model.units.used / root)[:, None]
+    )[0]
     spare, cells = max(family.most - slow.shape[1], 0), len(pooled[0])
     peak = model.dispersion * (np.sqrt(spare) + np.sqrt(2 * np.log(cells + 1)) + 1) ** 2
     curves = model.shapes / root
@@ -127,7 +128,9 @@ def _axes(model: Model, sizes: np.ndarray, pooled: list[np.ndarray], seen: np.nd
     return (vectors[:, kept] / np.sqrt(np.maximum(values[kept], 1e-7))).T @ rows
 
 
-def _shading(sample: Sample, model: Model, z: np.ndarray, residuals: np.ndarray, weight: np.ndarray, seen: np.ndarray) -> np.ndarray | None:
+def _shading(
+    sample: Sample, model: Model, z: np.ndarray, residuals: np.ndarray, weight: np.ndarray, seen: np.ndarray
+) -> np.ndarray | None:
     """The part of the curves that a smooth gain field explains, such as a coil's. It would split large regions.
 
     The field is fitted to gradients within the clusters, so a true step in amplitude is no part of it.
@@ -144,7 +147,6 @@ def _shading(sample: Sample, model: Model, z: np.ndarray, residuals: np.ndarray,
     normal = (terms * energy.sum(axis=0)) @ terms.T - means.T @ sums
     right = terms @ along
     field = np.linalg.solve(normal + (1e-5 * np.trace(normal) + 100) * np.eye(len(terms)), right)
-    if os.environ.get("V"): print("shading", field @ right, len(terms), np.std(field@terms))
     if field @ right < 4 * len(terms) * model.dispersion:
         return None
     gain = field.astype(np.float32) @ terms

@@ -12,6 +12,7 @@ from xstmix.maths.curves import Curves, Tile, Units
 from xstmix.maths.estep import Likelihood
 from xstmix.maths.lattice import Coupling, Lattice
 from xstmix.maths.model import Model, Sums
+from xstmix.maths.priors import weigh
 from xstmix.maths.survey import Patches, Voxels
 
 _CELL_VOXELS = 25
@@ -111,9 +112,21 @@ class Sample:
         degree = 3 if len(axes) == 3 else 4
         powers = [np.polynomial.legendre.legvander(axis, degree).T for axis in axes]
         orders = [o for o in itertools.product(range(degree + 1), repeat=len(axes)) if 0 < sum(o) <= degree]
-        terms = np.array([math.prod(p[n] for p, n in zip(powers, o, strict=True)) for o in orders], np.float32).reshape(-1, self.n)
+        terms = np.array([math.prod(p[n] for p, n in zip(powers, o, strict=True)) for o in orders], np.float32).reshape(
+            -1, self.n
+        )
         terms -= terms.mean(axis=1, keepdims=True)
         return terms / terms.std(axis=1, keepdims=True).clip(1e-6)
+
+    def loglik(self, model: Model) -> np.ndarray:
+        return Likelihood(model).score(self.tile(model.levelled)).loglik
+
+    def posterior(self, model: Model) -> np.ndarray:
+        """The posterior (K, n) after one sweep of the model's prior."""
+        loglik = self.loglik(model)
+        state = np.full((model.K, *self.lattice.shape), np.nan, np.float32)
+        state[:, *self._places] = loglik
+        return weigh(loglik, np.ascontiguousarray(model.prior.sweep(state, None)[0][:, *self._places]))[0]
 
     def sums(self, model: Model, z: np.ndarray) -> Sums:
         """The sufficient statistics for a given posterior (K, n)."""
@@ -123,7 +136,10 @@ class Sample:
 
     def residuals(self, model: Model, z: np.ndarray, step: int = 1) -> np.ndarray:
         """Of every `step`-th voxel."""
-        parts = (part if part is None else np.ascontiguousarray(part[::step]) for part in vars(self.tile(model.levelled)).values())
+        parts = (
+            part if part is None else np.ascontiguousarray(part[::step])
+            for part in vars(self.tile(model.levelled)).values()
+        )
         return Likelihood(model).residuals(Tile(*parts), np.ascontiguousarray(z[:, ::step]))
 
     def gains(self, model: Model, z: np.ndarray) -> np.ndarray:

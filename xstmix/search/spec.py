@@ -6,7 +6,7 @@ import numpy as np
 
 from xstmix.maths.bases import Family
 from xstmix.maths.curves import Units
-from xstmix.maths.lattice import Coupling
+from xstmix.maths.lattice import Coupling, nearest_weight
 from xstmix.maths.model import CONFOUND, DRIFT, LEVEL, Bounds, Directions, Model, Sums
 from xstmix.maths.mstep import choose_basis
 from xstmix.maths.priors import GaussMarkov, Potts, Prior, Proportions
@@ -14,7 +14,10 @@ from xstmix.maths.priors import GaussMarkov, Potts, Prior, Proportions
 
 @dataclass(frozen=True)
 class Spec:
-    """The options of `xstmix.fit`, checked. None stands for a choice that is left to the data."""
+    """The options of `xstmix.fit`, checked. None stands for a choice that is left to the data.
+
+    `curves` (K, T) are given by the user, in the data's units, and stay as they are.
+    """
 
     Ks: tuple[int, ...]
     times: np.ndarray
@@ -33,6 +36,7 @@ class Spec:
     max_iter: int = 100
     tol: float = 1e-3
     seed: int = 0
+    curves: np.ndarray | None = None
 
     def directions(self, units: Units, nuisance: tuple[str, ...]) -> Directions:
         """Orthonormal nuisance directions, the level first."""
@@ -55,6 +59,8 @@ class Spec:
         return Model(units, flat, flat + 1, directions, Proportions(np.ones(1)), Bounds.none(1))
 
     def with_basis(self, model: Model, sums: Sums, voxels: int) -> Model:
+        if model.frozen:
+            return model
         if not isinstance(self.basis, str):
             return replace(model, basis=self.basis)
         family = Family(self.basis, self.times, model.units.used)
@@ -62,12 +68,21 @@ class Spec:
             return replace(model, basis=choose_basis(model, sums, family, voxels))
         return replace(model, basis=family(min(self.terms, family.most)))
 
-    def prior_for(self, sizes: np.ndarray, strength: float) -> Prior:
+    @property
+    def fixed_pull(self) -> float | None:
+        """The Potts prior's factor on `Lattice.neighbours`, unless it is left to the data."""
+        if self.prior is None or not any(self.coupling):
+            return 0.0
+        if self.prior == Potts.name and self.smoothness is not None:
+            return self.smoothness / nearest_weight(self.coupling)
+        return None
+
+    def prior_for(self, sizes: np.ndarray, pull: float, favour: np.ndarray | float = 0.0) -> Prior:
         """The prior to start from. A Potts prior of no strength is plain mixing proportions."""
         if self.prior == GaussMarkov.name:
             fixed = self.smoothness is not None
             xi2 = np.full(len(sizes), self.smoothness if fixed else max(self.xi2_floor, 0.3))
             return GaussMarkov(xi2, self.coupling, None if fixed else self.xi2_floor)
-        if self.prior == Potts.name and strength:
-            return Potts(strength, self.coupling)
+        if self.prior == Potts.name and pull:
+            return Potts(pull * nearest_weight(self.coupling), self.coupling, favour=favour)
         return Proportions(np.maximum(sizes / sizes.sum(), 1e-30))

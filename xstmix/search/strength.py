@@ -1,20 +1,18 @@
 """The strength of the Potts prior, by pseudo-likelihood."""
 
-import os
 import numpy as np
 
+from xstmix.maths.lattice import total_weight
 from xstmix.maths.model import Model
 from xstmix.maths.priors import weigh
 from xstmix.search.sample import Sample
 
 _SOME = 4000
-MOST = float(os.environ.get("MOST", 9))  # the pull of all of a voxel's neighbours together, in nats
+MOST = 9.0  # the pull of all of a voxel's neighbours together, in nats
+FIRST = 7.0
 LEAST = 1.0
-
-
-def total_weight(sample: Sample) -> float:
-    """The weight of all the neighbours of a voxel in the interior."""
-    return max(float(np.prod([1 + 2 * a for a in sample.lattice.coupling])) - 1, 1e-9)
+_EXPOSED = 0.22  # the share of foreign neighbours from which a cluster counts as thin
+_MOST_FAVOUR = 1.2
 
 
 def estimate_pull(sample: Sample, z: np.ndarray, loglik: np.ndarray) -> float:
@@ -23,7 +21,7 @@ def estimate_pull(sample: Sample, z: np.ndarray, loglik: np.ndarray) -> float:
     field, loglik = sample.lattice.neighbours(z).take(sites, axis=1), loglik.take(sites, axis=1)
     loglik = loglik - loglik.max(axis=0)
     one = np.ones((1, 1))
-    unit = 1 / total_weight(sample)
+    unit = 1 / total_weight(sample.lattice.coupling)
     low, high = 0.0, MOST * unit
     for step in range(7):  # bisection on the slope, trying the upper end first
         pull = (low + high) / 2 if step else high
@@ -43,6 +41,9 @@ def favour_of(sample: Sample, model: Model, z: np.ndarray, pull: float) -> np.nd
     flat = sample.placed(z)
     own = np.einsum("ks,ks->k", flat, sample.lattice.neighbours(flat))
     exposed = 1 - own / np.maximum(flat @ sample.lattice.degree, 1e-9)
-    evidence = model.separations().min(axis=1) * sample.tile(True).count.mean() / model.units.used.sum() / model.dispersion
-    return np.clip(np.minimum(pull * total_weight(sample) * (exposed - FT), FC * evidence), 0, FM)
-FT=float(os.environ.get("FT",.22));FC=float(os.environ.get("FC",.3));FM=float(os.environ.get("FM",1.2))
+    evidence = (
+        model.separations().min(axis=1) * sample.tile(True).count.mean() / model.units.used.sum() / model.dispersion
+    )
+    return np.clip(
+        np.minimum(pull * total_weight(sample.lattice.coupling) * (exposed - _EXPOSED), 0.3 * evidence), 0, _MOST_FAVOUR
+    )

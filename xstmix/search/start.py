@@ -1,0 +1,69 @@
+"""From a sample to the model with which the rounds over all voxels begin."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xstmix.maths.model import Model
+from xstmix.maths.mstep import maximise
+from xstmix.maths.priors import weigh
+from xstmix.maths.survey import Voxels
+from xstmix.search.given import given_start
+from xstmix.search.outliers import bounds_of, lone_voxels
+from xstmix.search.paper import kmeans_start
+from xstmix.search.sample import Sample
+from xstmix.search.search import Found, Search, differ
+from xstmix.search.spec import Spec
+from xstmix.search.strength import favour_of
+
+
+@dataclass(frozen=True)
+class Start:
+    """`sizes` are the clusters' voxels in the sample. `clear` clusters can be told apart without their neighbours."""
+
+    found: Found
+    model: Model
+    sizes: np.ndarray
+    clear: bool
+
+
+def _completed(found: Found, spec: Spec, voxels: int) -> Start:
+    """Give the model its basis, its kind of noise, its prior and its bounds."""
+    sample, model, z = found.sample, found.model, found.z
+    if spec.noise == "cluster":
+        model = replace(model, variance=np.repeat(model.variance, model.K, axis=0))
+    sums = sample.sums(model, z)
+    model = maximise(spec.with_basis(model, sums, voxels), sums)
+    sizes = np.maximum(sums.sizes, 1e-3)
+    favour = favour_of(sample, model, z, found.pull) if found.pull and spec.prior == "potts" else 0.0
+    # The paper's priors start out even.
+    prior = spec.prior_for(np.ones(model.K) if spec.start == "kmeans" else sizes, found.pull, favour)
+    model = replace(model, prior=prior, bounds=bounds_of(sample, model, z) if spec.robust else model.bounds)
+    alone = weigh(sample.loglik(model), (sizes / sizes.sum())[:, None])[0]
+    return Start(found, model, sizes, bool((np.abs(alone - z).sum(axis=1) < 0.02 * sizes).all()))
+
+
+def start(sample: Sample, spec: Spec, voxels: int) -> Start:
+    """`voxels` is the size of the whole from which the sample was drawn."""
+    if spec.curves is not None:
+        found = given_start(sample, spec)
+    elif spec.start == "search":
+        found = Search(spec).run(sample)
+    elif len(spec.Ks) == 1:
+        found = kmeans_start(sample, spec)
+    else:
+        chosen = Search(replace(spec, noise="shared")).run(sample)
+        found = replace(kmeans_start(sample, replace(spec, Ks=(chosen.model.K,))), scores=chosen.scores)
+    return _completed(found, spec, voxels)
+
+
+def restart(old: Start, spec: Spec, voxels: int, more: Voxels) -> Start | None:
+    """Search on with some more voxels, which the model fits badly. None if they bring no new cluster."""
+    sample = old.found.sample
+    known = np.isin(*(np.ravel_multi_index(tuple(v.places.T), sample.patches.shape) for v in (more, sample.voxels)))
+    sample = sample.of(sample.voxels + more[~known])
+    if spec.robust:
+        sample = sample.of(sample.voxels[~lone_voxels(sample, old.model.levelled)])
+    z = sample.posterior(old.model)
+    found = Search(spec).improve(replace(old.found, sample=sample, z=z))
+    return _completed(found, spec, voxels) if differ(found.z, z) else None
