@@ -1,7 +1,7 @@
 """Turn any accepted kind of image into a DataArray of real numbers, with NaN for missing samples."""
 
 import os
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Union
 
 import numpy as np
 import xarray as xr
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from nibabel.filebasedimages import FileBasedImage
 
 ImageLike: TypeAlias = Union[xr.DataArray, xr.Dataset, "FileBasedImage", str, os.PathLike[str]]
+BackgroundLike: TypeAlias = ImageLike | np.ndarray | Literal["auto"] | None
 
 _COMPANIONS = {"truth", "mask", "labels", "reference", "bias"}
 _PACKING = ("_FillValue", "missing_value", "scale_factor", "add_offset")
@@ -29,7 +30,7 @@ def as_dataarray(obj: ImageLike, var: str | None = None) -> xr.DataArray:
     if isinstance(obj, str | os.PathLike) or is_nibabel_image(obj):
         from xstmix.io.opening import open as open_image
 
-        obj = open_image(obj, var=var)  # type: ignore[arg-type]
+        obj = open_image(obj, var=var)
     if isinstance(obj, xr.Dataset):
         obj = pick_variable(obj, var)
     elif not isinstance(obj, xr.DataArray):

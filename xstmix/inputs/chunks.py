@@ -10,11 +10,13 @@ from xstmix.inputs.dimensions import time_candidates
 BLOCK_BYTES = 64 * 2**20
 
 
-def grown_chunks(shape: Sequence[int], itemsize: int, stored: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
-    """Merge the `stored` chunks, along the axes in `order`, into even blocks of at most `BLOCK_BYTES`."""
+def grown_chunks(
+    shape: Sequence[int], itemsize: int, stored: Sequence[int], order: Sequence[int], limit: int = BLOCK_BYTES
+) -> tuple[int, ...]:
+    """Merge the `stored` chunks, along the axes in `order`, into even blocks of at most `limit` bytes."""
     chunks = [max(1, min(chunk, length)) for chunk, length in zip(stored, shape, strict=True)]
     for axis in order:
-        room = max(1, BLOCK_BYTES // (itemsize * math.prod(chunks)))
+        room = max(1, limit // (itemsize * math.prod(chunks)))
         count = max(1, math.ceil(shape[axis] / chunks[axis]))
         blocks = math.ceil(count / room)
         chunks[axis] = max(1, min(shape[axis], chunks[axis] * math.ceil(count / blocks)))

@@ -12,6 +12,8 @@ from xstmix.inputs.layout import Layout, find_layout
 
 ResultLike: TypeAlias = xr.Dataset | str | os.PathLike[str]
 
+FORMAT_VERSION = 1
+
 
 def is_result(obj: object) -> bool:
     return isinstance(obj, xr.Dataset) and obj.attrs.get("kind") in ("fit", "segment")
@@ -26,7 +28,18 @@ def as_result(obj: ResultLike) -> xr.Dataset:
     if not isinstance(obj, xr.Dataset) or not is_result(obj) or "labels" not in obj:
         found = f"a Dataset of {list(obj.data_vars)}" if isinstance(obj, xr.Dataset) else f"a {type(obj).__name__}"
         raise ValueError(f"Expected the result of fit, predict or segment, found {found}. Call one of those first.")
+    check_version(obj)
     return obj
+
+
+def check_version(result: xr.Dataset) -> None:
+    """Refuse a result that a later xstmix wrote, whose variables may mean something else."""
+    version = result.attrs.get("format_version")
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(
+            f"{result.encoding.get('source', 'This result')} has format version {version}, but this xstmix reads "
+            f"versions up to {FORMAT_VERSION}. Upgrade xstmix, or run the fit again."
+        )
 
 
 def map_layout(result: xr.Dataset) -> Layout:
@@ -39,7 +52,7 @@ def map_layout(result: xr.Dataset) -> Layout:
 
 
 def each_image(result: xr.Dataset) -> Iterator[tuple[str, dict[str, int]]]:
-    """A name, such as ``sub-01`` or ``run-2``, and an indexer for each separate image; one empty pair if it is alone."""
+    """A name, such as ``sub-01`` or ``run-2``, and an indexer for each image; one empty pair for a lone one."""
     dims = map_layout(result).images
     for position in itertools.product(*(range(result.sizes[dim]) for dim in dims)):
         values = [result[dim].values[n] for dim, n in zip(dims, position, strict=True)]

@@ -46,6 +46,16 @@ def as_frame_table(obj: TableLike, n_frames: int | None, what: str) -> tuple[np.
     return values, [str(name) for name in frame.columns], times
 
 
+def read_times(path: str | os.PathLike[str]) -> np.ndarray:
+    """Frame times in seconds, from a table's timing columns or from a bare column or row of numbers."""
+    rest, times = _split_times(read_numbers(path), str(path))
+    if times is not None:
+        return times
+    if min(rest.shape) != 1:
+        raise ValueError(f"{path} has the columns {list(rest.columns)}. Name the one with the frame times 'time'.")
+    return rest.to_numpy().ravel()
+
+
 def _from_dataarray(table: xr.DataArray, n_frames: int | None, what: str) -> tuple[pd.DataFrame, np.ndarray | None]:
     if table.ndim not in (1, 2):
         raise ValueError(f"{what} must be a table of frames by columns, found {describe_sizes(table)}.")

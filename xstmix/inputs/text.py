@@ -43,8 +43,8 @@ def read_numbers(path: str | os.PathLike[str]) -> pd.DataFrame:
                 )
             row[column] = number
     # Spreadsheets pad with empty columns, and pandas and R write their row numbers under an empty name.
-    keep = [n for n, name in enumerate(names) if name] if has_header else ~np.isnan(values).all(axis=0)
-    return pd.DataFrame(values, columns=names).iloc[:, keep]
+    keep = [n for n, name in enumerate(names) if (name if has_header else not np.isnan(values[:, n]).all())]
+    return pd.DataFrame(values[:, keep], columns=[names[n] for n in keep])
 
 
 def _rows(text: str) -> list[tuple[int, list[str]]]:

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass, field
 from typing import IO, Any
 
+ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
+
 
 @dataclass(frozen=True)
 class Location:

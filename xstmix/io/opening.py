@@ -11,13 +11,11 @@ import xarray as xr
 from xstmix.inputs.arrays import is_nibabel_image
 from xstmix.inputs.dimensions import time_candidates
 from xstmix.io.cohorts import stack
-from xstmix.io.locations import Location
+from xstmix.io.locations import ZARR_MARKS, Location
 from xstmix.io.timing import Times, given_timing
 
 if TYPE_CHECKING:
     from nibabel.filebasedimages import FileBasedImage
-
-_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
 def open(
@@ -110,7 +108,7 @@ def _with_times(data: xr.DataArray | xr.Dataset, times: Times) -> xr.DataArray |
 
 
 def _check_folder(folder: Path) -> None:
-    if any((folder / mark).exists() for mark in _ZARR_MARKS):
+    if any((folder / mark).exists() for mark in ZARR_MARKS):
         return
     files = (path for _, path in zip(range(200), folder.rglob("*"), strict=False) if path.is_file())
     if any(_is_dicom(str(path), _first_bytes(Location(str(path)))) for path in files):

@@ -9,7 +9,7 @@ import xarray as xr
 
 from xstmix.inputs.arrays import pick_variable
 from xstmix.inputs.chunks import file_chunks, grown_chunks
-from xstmix.inputs.results import is_result
+from xstmix.inputs.results import check_version, is_result
 from xstmix.io.locations import Location
 from xstmix.io.unpacking import truncated
 
@@ -52,20 +52,27 @@ def open_zarr(location: Location, var: str | None) -> xr.DataArray | xr.Dataset:
 
 def open_netcdf(location: Location, var: str | None, classic: bool) -> xr.DataArray | xr.Dataset:
     """A file's image or saved result. `classic` is the format before netCDF-4, which SciPy reads."""
-    engines = ["scipy"] if classic else [name for name in ("h5netcdf", "netCDF4") if importlib.util.find_spec(name)]
-    if not engines:
-        raise ImportError(f"Reading {location} needs the netcdf extra. Install it, or run: pip install h5netcdf h5py")
+    engine = "scipy" if classic else netcdf_engine(f"Reading {location}")
     try:
-        dataset = xr.open_dataset(location.url if location.is_local else location.open(), engine=engines[0].lower())
+        dataset = xr.open_dataset(location.url if location.is_local else location.open(), engine=engine)
     except (OSError, ValueError, IndexError) as error:
         raise truncated(location, f"it cannot be read as netCDF ({error})") from None
     return _select(dataset, location, var)
+
+
+def netcdf_engine(purpose: str) -> Any:
+    """The name of an installed xarray engine for netCDF-4."""
+    for name in ("h5netcdf", "netCDF4"):
+        if importlib.util.find_spec(name):
+            return name.lower()
+    raise ImportError(f"{purpose} needs the netcdf extra. Install it, or run: pip install h5netcdf h5py")
 
 
 def _select(dataset: xr.Dataset, location: Location, var: str | None) -> xr.DataArray | xr.Dataset:
     dataset.encoding["source"] = location.url
     if var is not None or not is_result(dataset):
         return _chunked(pick_variable(dataset, var), location)
+    check_version(dataset)
     for coord in dataset.coords.values():
         coord.load()
     arrays = {
@@ -74,6 +81,7 @@ def _select(dataset: xr.Dataset, location: Location, var: str | None) -> xr.Data
     }
     result = dataset.assign(arrays).drop_encoding()
     result.encoding["source"] = location.url
+    result.set_close(dataset.close)
     return result
 
 

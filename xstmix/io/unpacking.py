@@ -81,6 +81,21 @@ def plain_copy(key: Hashable, expire: bool) -> PlainCopy:
         return copy
 
 
+class Claim:
+    """Keeps the copy for one key for as long as any array in this process refers to it."""
+
+
+_claims: weakref.WeakValueDictionary[Hashable, Claim] = weakref.WeakValueDictionary()
+
+
+def claim(key: Hashable) -> Claim:
+    with _copies_lock:
+        if (found := _claims.get(key)) is None:
+            found = _claims[key] = Claim()
+            weakref.finalize(found, release, key)
+        return found
+
+
 def release(key: Hashable) -> None:
     """Forget a copy. Its disk space is freed when the last read of it ends."""
     with _copies_lock:

@@ -21,7 +21,7 @@ from xstmix.io.timing import Times, find_timing
 from xstmix.io.unpacking import open_stream, truncated
 from xstmix.io.voxels import ProxyArray, RawArray
 
-_BAD_HEADER = (EOFError, HeaderDataError, WrapStructError, zlib.error, isal_zlib.error)
+_BAD_HEADER: tuple[type[Exception], ...] = (EOFError, HeaderDataError, WrapStructError, zlib.error, isal_zlib.error)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def describe_volume(image: Any, times: Times = None, location: Location | None =
     lengths = tuple(map(int, image.shape))
     if len(lengths) == 0 or min(lengths) < 1 or any(length > 1 for length in lengths[5:]):
         raise ValueError(f"{name} has the shape {lengths}. Expected x, y, z, then at most time and channel.")
-    axes = (*AXES, "time", "channel")
+    axes: tuple[str, ...] = (*AXES, "time", "channel")
     if isinstance(image, nibabel.Minc1Image) and len(lengths) == 4:
         axes = ("time", *AXES)
     sizes = {dim: length for dim, length in zip(axes, lengths, strict=False) if dim in AXES or length > 1}
@@ -133,6 +133,7 @@ def _transforms(header: Any, affine: np.ndarray) -> dict[str, Any]:
     if not isinstance(header, nibabel.Nifti1Header) or not np.allclose(header.get_best_affine(), affine, atol=1e-3):
         return {}
     found: dict[str, Any] = {"affine_units": {1: "meter", 3: "micron"}.get(int(header["xyzt_units"]) & 7, "mm")}
+    found["nifti_version"] = 2 if isinstance(header, nibabel.Nifti2Header) else 1
     for name, (matrix, code) in {"qform": header.get_qform(coded=True), "sform": header.get_sform(coded=True)}.items():
         found[f"{name}_code"] = int(code)
         if code:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, Any
@@ -50,7 +49,7 @@ class RawArray:
         self.version = location.version()
         self.key = (location.url, *self.version, shape, self.stored.str, self.offset, self.slope, self.intercept)
         self.on_worker = False
-        weakref.finalize(self, unpacking.release, self.key)
+        self._claim = unpacking.claim(self.key)
         self._check_size()
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,0 +1,118 @@
+"""What each command does with one job. Each returns a line about the outcome, and the files that it wrote."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import xstmix
+from xstmix.cli.jobs import Job
+from xstmix.inputs.tables import read_times
+from xstmix.inputs.text import read_numbers
+from xstmix.io.derivatives import file_name, possible_names
+from xstmix.io.names import distinct_stems
+from xstmix.io.publishing import check_targets, publish
+from xstmix.io.tsv import write_tsv
+
+Outcome = tuple[str, list[Path]]
+
+
+def fit(job: Job, notes: list[str]) -> Outcome:
+    scan, options = _start(job, "fit")
+    if job.quiet:
+        options["progress"] = False
+    result = xstmix.fit(scan, **options)
+    return _describe_clusters(result), _save(job, result, scan, notes)
+
+
+def predict(job: Job, notes: list[str]) -> Outcome:
+    scan, options = _start(job, "fit")
+    result = xstmix.predict(scan, **options)
+    return _describe_clusters(result), _save(job, result, scan, notes)
+
+
+def segment(job: Job, notes: list[str]) -> Outcome:
+    scan, options = _start(job, "segment")
+    if len(options.get("atlas", ())) == 1:
+        options["atlas"] = options["atlas"][0]
+    result = xstmix.segment(scan, **options)
+    means = result["volume"].mean([dim for dim in result["volume"].dims if dim != "cluster"])
+    line = ", ".join(f"{name} {volume:.1f} mL" for name, volume in zip(means["name"].values, means.values, strict=True))
+    return line, _save(job, result, scan, notes)
+
+
+def extract(job: Job, notes: list[str]) -> Outcome:
+    name = file_name(job.stem, "timeseries.tsv")
+    check_targets([job.folder / name], job.overwrite, job.inputs)
+    scan, options = _open(job)
+    table = xstmix.extract(scan, **options)
+    rows = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
+    files = publish(job.folder, {name: partial(write_tsv, rows)}, job.overwrite, job.inputs)
+    return f"{table.shape[1]} curves of {len(table)} rows", files
+
+
+def demo(job: Job, notes: list[str]) -> Outcome:
+    check_targets([job.folder / name for name in possible_names([job.stem], "fit")], job.overwrite)
+    example = xstmix.datasets.perfusion()
+    truth = example["truth"].values
+    result = xstmix.fit(example, len(np.unique(truth[truth > 0])), progress=False)
+    right = _agreement(truth, result["labels"].transpose(*example["truth"].dims).values)
+    line = f"{_describe_clusters(result)}; {right:.1%} agree with the generated truth"
+    return line, _save(job, result, example["signal"], notes)
+
+
+COMMANDS: dict[str, Callable[[Job, list[str]], Outcome]] = {
+    command.__name__: command for command in (demo, fit, predict, segment, extract)
+}
+
+
+def _start(job: Job, kind: str) -> tuple[xr.DataArray, dict[str, Any]]:
+    """Open the scan, once it is clear that the results have somewhere to go."""
+    stems = {job.stem, *(distinct_stems(job.scans) if len(job.scans) > 1 else [])}
+    check_targets([job.folder / name for name in possible_names(sorted(stems), kind)], job.overwrite, job.inputs)
+    return _open(job)
+
+
+def _open(job: Job) -> tuple[xr.DataArray, dict[str, Any]]:
+    """The job's scan, and the options for the library's function."""
+    options = dict(job.options)
+    times = options.pop("times", None)
+    times = times if times in (None, "header") else read_times(times)
+    scan = xstmix.open(job.scans if len(job.scans) > 1 else job.scans[0], var=options.pop("var", None), times=times)
+    if isinstance(scan, xr.Dataset):
+        raise ValueError(f"{job.scans[0]} is a saved result, not a scan. Pass it to predict with --model.")
+    for key, files in job.own.items():
+        options[key] = files[0] if len(files) == 1 else _stacked(files)
+    if columns := options.pop("confound_columns", None):
+        table = read_numbers(options["confounds"])
+        if absent := [name for name in columns if name not in table]:
+            raise ValueError(f"{options['confounds']} has no column {absent}. Its columns are {list(table.columns)}.")
+        options["confounds"] = table[columns]
+    return scan, options
+
+
+def _stacked(masks: list[str]) -> xr.DataArray:
+    """A cohort's masks, paired with its scans by position."""
+    return xstmix.open(masks).drop_vars(["subject", "scan"])
+
+
+def _save(job: Job, result: xr.Dataset, scan: xr.DataArray, notes: list[str]) -> list[Path]:
+    return xstmix.save(
+        result, job.folder, name=job.stem, report=job.report, background=scan, notes=notes, overwrite=job.overwrite
+    )
+
+
+def _describe_clusters(result: xr.Dataset) -> str:
+    return f"{result.sizes['cluster']} clusters over {int(result['voxels'].sum()):,} voxels"
+
+
+def _agreement(truth: np.ndarray, labels: np.ndarray) -> float:
+    """The share of voxels that are right, under the best pairing of labels."""
+    from scipy.optimize import linear_sum_assignment
+
+    table = np.zeros((int(truth.max()) + 1, int(labels.max()) + 1))
+    np.add.at(table, (truth[truth > 0], labels[truth > 0]), 1)
+    return float(table[linear_sum_assignment(table, maximize=True)].sum() / table.sum())

@@ -1,0 +1,37 @@
+"""Write a whole result as Zarr or netCDF."""
+
+from pathlib import Path
+
+import xarray as xr
+
+from xstmix.inputs.chunks import grown_chunks
+from xstmix.io.stores import netcdf_engine
+
+_CHUNK_BYTES = 8 * 2**20
+
+
+def write_zarr(result: xr.Dataset, path: Path) -> None:
+    import zarr
+
+    result = result.drop_encoding()
+    lazy = {name: _in_even_chunks(array.variable) for name, array in result.data_vars.items() if array.chunks}
+    result = result.assign(lazy).assign_coords({name: c.variable.compute() for name, c in result.coords.items()})
+    # Format 2, since its strings and consolidated metadata are read by every Zarr library.
+    result.to_zarr(path, mode="w-", zarr_format=2, consolidated=True, write_empty_chunks=True)
+    for name in lazy:
+        array = zarr.open_array(path / str(name), mode="r", zarr_format=2)
+        if array.nchunks_initialized < array.nchunks:
+            raise OSError(
+                f"Only {array.nchunks_initialized} of the {array.nchunks} chunks of {name!r} arrived: the workers do "
+                "not share this disk. Save to a shared folder, or save result.compute()."
+            )
+
+
+def write_netcdf(result: xr.Dataset, path: Path) -> None:
+    result.drop_encoding().to_netcdf(path, engine=netcdf_engine(f"Writing {path.name}"))
+
+
+def _in_even_chunks(variable: xr.Variable) -> xr.Variable:
+    sizes = [max(chunks) for chunks in variable.chunks or ()]
+    chunks = grown_chunks(variable.shape, variable.dtype.itemsize, sizes, range(variable.ndim), _CHUNK_BYTES)
+    return variable.chunk(dict(zip(variable.dims, chunks, strict=True)))
