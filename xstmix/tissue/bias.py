@@ -11,6 +11,7 @@ _PERIOD = 560.0  # mm: twice a box that holds the brain with a margin, so that t
 _LENGTH = 70.0  # mm: the Matérn kernel's length
 _ROUGHNESS = 4.0  # its order
 _SIZE = 0.15  # its standard deviation
+_NEGLIGIBLE = 8e-4  # terms with a smaller standard deviation are left out
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Field:
         """The field, (D, n0, n1, n2)."""
         return transform(self.coefficients.astype(np.float32), [basis.astype(np.float32) for basis in self._bases(at)])
 
+    def gain(self, at: Positions) -> np.ndarray:
+        """The factor by which the scan is too bright, (D, n0, n1, n2)."""
+        log_gain = self.log_gain(at)
+        return np.exp(log_gain, out=log_gain)
+
     def fitted(self, at: Positions, observed: np.ndarray, precision: np.ndarray) -> "Field":
         """The posterior mean, given `observed` (D, n0, n1, n2) with independent errors of `precision` (n0, n1, n2)."""
         bases = self._bases(at)
@@ -37,8 +43,12 @@ class Field:
         products = [(basis[:, :, None] * basis[:, None]).reshape(len(basis), -1).T for basis in bases]
         gram = transform(precision, products).reshape(np.repeat(terms, 2)).transpose(0, 2, 4, 1, 3, 5)
         sums = transform(precision * observed, [basis.T for basis in bases]).reshape(len(observed), -1)
-        system = gram.reshape(sums.shape[1], -1) + np.diag(1 / self._variances().ravel())
-        return replace(self, coefficients=np.linalg.solve(system, sums.T).T.reshape(self.coefficients.shape))
+        variances = self._variances().ravel()
+        kept = np.flatnonzero(variances > _NEGLIGIBLE**2)
+        system = gram.reshape(len(variances), -1)[kept].take(kept, 1) + np.diag(1 / variances[kept])
+        coefficients = np.zeros_like(sums)
+        coefficients[:, kept] = np.linalg.solve(system, sums[:, kept].T).T
+        return replace(self, coefficients=coefficients.reshape(self.coefficients.shape))
 
     def scaled(self, log_factor: np.ndarray) -> "Field":
         """The same field times one factor for each channel."""

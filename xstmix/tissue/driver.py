@@ -194,7 +194,7 @@ def _labels(z: np.ndarray) -> np.ndarray:
 def _bias(field: Field, block: np.ndarray, block_info: dict | None = None) -> np.ndarray:
     assert block_info is not None
     at = _positions(tuple(slice(*span) for span in block_info[0]["array-location"]))
-    return np.where(np.isnan(block[0]), np.float32(1), np.exp(field.log_gain(at)))
+    return np.where(np.isnan(block[0]), np.float32(1), field.gain(at))
 
 
 def _uncropped(image: Array, box: Region, shape: tuple[int, ...], fill: int) -> Array:

@@ -1,9 +1,13 @@
 """Regular grids of points among the voxels, and separable maps between them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+from xstmix.tissue import kernels
+
+_AT_ONCE = 8192  # voxels, to stay in the cache
 
 Positions = Sequence[np.ndarray]  # voxel indices along each of three axes; the points are their product
 
@@ -20,25 +24,43 @@ class Grid:
     def positions(self) -> Positions:
         return [a + h * np.arange(n) for a, h, n in zip(self.start, self.step, self.shape, strict=True)]
 
-    @property
-    def affine(self) -> np.ndarray:
-        """The 4×4 map from this grid's indices to the scan's."""
-        matrix = np.diag([*self.step, 1.0])
-        matrix[:3, 3] = self.start
-        return matrix
+    def places(self, at: Positions) -> list[np.ndarray]:
+        """The positions as fractional indices of this grid. The ends extend outwards."""
+        axes = zip(at, self.start, self.step, self.shape, strict=True)
+        return [np.clip((x - a) / h, 0, n - 1) for x, a, h, n in axes]
 
-    def tents(self, at: Positions) -> list[np.ndarray]:
-        """For each axis, the weights (position, point) of linear interpolation. The ends extend outwards."""
-        return [
-            np.maximum(1 - np.abs(np.clip((x - a) / h, 0, n - 1)[:, None] - np.arange(n)), 0).astype(np.float32)
-            for x, a, h, n in zip(at, self.start, self.step, self.shape, strict=True)
-        ]
+    def corners(self, at: Positions, sites: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Parts of `sites`, which are ascending flat indices among the points `at`, each with the flat indices (n, 8)
+        of the grid points round its sites, and their trilinear weights (n, 8)."""
+        shape = np.array([len(x) for x in at])
+        lower, past = np.zeros((3, shape.max(), 2), np.int32), np.zeros((3, shape.max()), np.float32)
+        for axis, x in enumerate(self.places(at)):
+            stride = np.prod(self.shape[axis + 1 :])
+            lower[axis, : len(x)], past[axis, : len(x)] = stride * np.column_stack([np.floor(x), np.ceil(x)]), x % 1
+        for start in range(0, len(sites), _AT_ONCE):
+            some = sites[(part := slice(start, start + _AT_ONCE))]
+            which, weights = np.empty((len(some), 8), np.int32), np.empty((len(some), 8), np.float32)
+            kernels.corners(some, shape, lower, past, which, weights)
+            yield part, which, weights
 
     def interpolate(self, values: np.ndarray, at: Positions) -> np.ndarray:
         """Trilinear interpolation of `values` (..., *shape)."""
-        tents = self.tents(at)
-        near = [slice(used[0], used[-1] + 1) for used in (np.flatnonzero(tent.any(0)) for tent in tents)]
-        return transform(values[(..., *near)], [tent[:, part] for tent, part in zip(tents, near, strict=True)])
+        places = self.places(at)
+        near = [slice(int(x.min()), int(np.ceil(x.max())) + 1) for x in places]
+        tents = [1 - np.abs(x[:, None] - np.arange(s.start, s.stop)) for x, s in zip(places, near, strict=True)]
+        return transform(values[(..., *near)], [np.maximum(tent, 0).astype(np.float32) for tent in tents])
+
+
+def pick(planes: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """The values (C, n) of `planes` (C, n0, n1, n2) at the flat indices `sites`."""
+    return planes.reshape(len(planes), -1).take(sites, 1)
+
+
+def place(rows: np.ndarray, sites: np.ndarray, planes: np.ndarray) -> np.ndarray:
+    """The reverse of `pick`: write to contiguous `planes`, and return them."""
+    for plane, row in zip(planes.reshape(len(planes), -1), rows, strict=True):
+        plane[sites] = row
+    return planes
 
 
 def transform(values: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:

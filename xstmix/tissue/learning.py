@@ -4,10 +4,12 @@ import numpy as np
 
 from xstmix.maths.lattice import Lattice, coupling_of
 from xstmix.tissue.bias import Field
+from xstmix.tissue.grids import pick, place
 from xstmix.tissue.mixtures import Kind, fit_windows
-from xstmix.tissue.model import Model, Scale
+from xstmix.tissue.model import Model
 from xstmix.tissue.options import Options
 from xstmix.tissue.sample import BRAIN_LENGTH, Sample
+from xstmix.tissue.scale import Scale
 from xstmix.tissue.windows import Bins, cover, histograms
 
 _LEAST_VOXELS = 100
@@ -20,7 +22,7 @@ _OR = 0.3
 
 def learn(sample: Sample, options: Options) -> Model:
     """Fit windows from wide to narrow. All but the last serve to remove the bias field; the last ones classify."""
-    scale, at = _scale_of(sample.values), sample.grid.positions
+    scale, at = Scale.of(sample.values), sample.grid.positions
     field = Field.flat(sample.grid, sample.spacing, len(sample.values))
     inside = np.isfinite(sample.values).all(0)
     for width in options.windows[:-1]:
@@ -68,31 +70,15 @@ def check_sample(sample: Sample) -> None:
             f"Found {count} voxels with data in every channel, but three tissues need at least {_LEAST_VOXELS}. "
             "Check the mask, and that the scan is not empty."
         )
-    for channel, (low, high) in enumerate(_quantiles(sample.values).T):
-        if high <= low:
-            raise ValueError(
-                f"Channel {channel} of the scan has no contrast: most of its voxels are {high:g}. "
-                "Pass a T1-weighted scan, and not its mask."
-            )
-
-
-def _quantiles(values: np.ndarray) -> np.ndarray:
-    return np.quantile(values[:, np.isfinite(values).all(0)], [0.01, 0.9], axis=1).astype(np.float32)
-
-
-def _scale_of(values: np.ndarray) -> Scale:
-    low, high = _quantiles(values)[..., None, None, None]
-    origin = low - np.float32(_OR) * (high - low)
-    return Scale(origin, high - origin)
 
 
 def _fit(sample: Sample, scale: Scale, field: Field, width: float | None, kind: Kind) -> Model:
     at = sample.grid.positions
     x = scale.corrected(sample.values, field, at)
-    used = scale.typical(x)
+    sites = np.flatnonzero(scale.typical(x))
     centres = cover(sample.grid, sample.spacing, np.inf if width is None else width * BRAIN_LENGTH)
-    bins = Bins.of(x[:, used])
-    brain, windows = fit_windows(kind, bins.points, histograms(centres, at, used, bins))
+    bins = Bins.of(pick(x, sites))
+    brain, windows = fit_windows(kind, bins.points, histograms(centres, at, sites, bins))
     axes = tuple(axis for axis, n in enumerate(sample.grid.shape) if n > 1)
     return Model(scale, field, centres, brain, windows, axes, 1.0 if kind == "free" else 0.5)
 
@@ -105,14 +91,12 @@ def _measure_field(model: Model, sample: Sample, scale: Scale) -> Field:
     tissues = model.local(x, at, used)[1:]
     lattice = Lattice(used[None], coupling_of(used.shape, sample.steps))
     around = lattice.view(lattice.neighbours(lattice.embed(tissues[:, None])) / max(lattice.degree.max(), 1e-6))[:, 0]
-    weights = tissues[:, used] * np.maximum(around[:, used], 0.05) ** _PURITY
-    y = ((sample.values - scale.origin) / scale.unit)[:, used]
-    field, observed, precision = model.field, np.zeros(x.shape), np.zeros(used.shape)
-    precision[used] = weights.sum(0) * (_PURE_PRECISION / weights.sum())
-    for _ in range(2):
-        log_gain = field.log_gain(at)[:, used]
-        flat = y * np.exp(-log_gain)
-        means = flat @ weights.T / weights.sum(1)
-        observed[:, used] = log_gain + np.clip(flat * (1 / means @ weights) / weights.sum(0) - 1, -0.5, 0.5)
-        field = field.fitted(at, observed, precision)
-    return field
+    sites = np.flatnonzero(used)
+    weights = pick(tissues, sites) * np.maximum(pick(around, sites), 0.05) ** _PURITY
+    total = weights.sum(0)
+    log_gain = pick(model.field.log_gain(at), sites)
+    flat = pick((sample.values - scale.origin) / scale.unit, sites) * np.exp(-log_gain)
+    means = flat @ weights.T / weights.sum(1)
+    observed = log_gain + np.clip(flat * (1 / means @ weights) / total - 1, -0.5, 0.5)
+    precision = place(total[None] * (_PURE_PRECISION / total.sum()), sites, np.zeros((1, *used.shape)))[0]
+    return model.field.fitted(at, place(observed, sites, np.zeros(x.shape)), precision)

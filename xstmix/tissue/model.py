@@ -5,41 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from xstmix.tissue.bias import Field
-from xstmix.tissue.context import REACH, Context, describe
-from xstmix.tissue.grids import Grid, Positions
+from xstmix.tissue.classifier import Classifier
+from xstmix.tissue.context import REACH, Context, Neighbours
+from xstmix.tissue.grids import Grid, Positions, pick, place
 from xstmix.tissue.mixtures import Mixtures
-from xstmix.tissue.windows import blend
+from xstmix.tissue.scale import Scale
 
 _FLOOR = 1e-6  # of a probability
 _CONTEXT_SHARE = 0.6  # of the evidence; the windows give the rest. Their errors differ, so together they do better
 _ATLAS_FLOOR = 0.03  # no tissue is ruled out anywhere
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The map from the scan's units to ones in which no signal is near 0 and WM near 1, for each channel.
-
-    It comes from quantiles within the mask, so labels depend on neither the scan's unit nor its offset.
-    """
-
-    origin: np.ndarray  # (D, 1, 1, 1)
-    unit: np.ndarray
-
-    def corrected(self, values: np.ndarray, field: Field, at: Positions) -> np.ndarray:
-        """`values` (D, n0, n1, n2) in the new units, without the bias `field`, and clipped to `limits`."""
-        x = (values - self.origin) / self.unit
-        x *= np.exp(-field.log_gain(at))
-        return np.clip(x, *self.limits, out=x)
-
-    def typical(self, x: np.ndarray) -> np.ndarray:
-        """Where corrected values are all present and were not clipped."""
-        low, high = self.limits
-        return ((x > low) & (x < high)).all(0)
-
-    @property
-    def limits(self) -> tuple[np.float32, np.ndarray]:
-        """Beyond these lie fat, vessels and faults. Channels after the first, such as T2, may have bright CSF."""
-        return np.float32(-0.25), np.array([1.5, *[2.5] * (len(self.unit) - 1)], np.float32).reshape(self.unit.shape)
 
 
 @dataclass(frozen=True)
@@ -90,42 +64,45 @@ class Model:
             self.anatomy.darken_nuclei(x, self.brain.means[0], at)
         return x
 
-    def local(self, x: np.ndarray, at: Positions, used: np.ndarray, channels: np.ndarray | None = None) -> np.ndarray:
-        """The windows' combined probabilities (3, n0, n1, n2) of corrected values, from all or some `channels`."""
-        components = self.windows.tempered(self.tempering)
-        if channels is not None:
-            components, x = components.marginal(channels), x[channels]
-        return blend(self.centres, components, self.windows.members, at, x, used)
-
-    def core(self, at: Positions) -> tuple[tuple[slice, ...], Positions]:
-        """The slices and positions of a block without its halo."""
-        part = tuple(slice(REACH, -REACH) if axis in self.axes else slice(None) for axis in range(3))
-        return part, [x[s] for x, s in zip(at, part, strict=True)]
+    def local(self, x: np.ndarray, at: Positions, used: np.ndarray) -> np.ndarray:
+        """The windows' combined probabilities (3, n0, n1, n2) of corrected values, and 0 where not `used`."""
+        windows = Classifier(self.windows.tempered(self.tempering), self.windows.members)
+        sites, out = np.flatnonzero(used), np.zeros((3, *used.shape), np.float32)
+        for part, which, weights in self.centres.corners(at, sites):
+            place(windows(pick(x, sites[part]), which, weights), sites[part], out)
+        return out
 
     def features(self, values: np.ndarray, at: Positions, where: np.ndarray) -> np.ndarray:
         """What `Context` knows of the neighbours of the voxels `where`, (F, n), in a block with a halo of `REACH`."""
-        return np.concatenate(list(describe(self.corrected(values, at)[0], where, self.axes)), axis=1)
+        return Neighbours(self.corrected(values, at)[0], self.axes).describe(self._within_halo(where))
 
     def log_likelihood(self, values: np.ndarray, at: Positions) -> np.ndarray:
         """The evidence (3, ...) for each tissue in a block with a halo of `REACH`; NaN without the first channel."""
         padded = self.corrected(values, at)
-        part, at = self.core(at)
-        x = padded[:, *part]
-        out = np.full((3, *x.shape[1:]), np.nan, np.float32)
-        for channels, used in _patterns(x):
-            evidence = np.log(_pick(self.local(x, at, used, channels), used) + _FLOOR)
+        core = tuple(slice(REACH, -REACH) if axis in self.axes else slice(None) for axis in range(3))
+        at = [x[part] for x, part in zip(at, core, strict=True)]
+        neighbours = Neighbours(padded[0], self.axes)
+        out = np.full((3, *map(len, at)), np.nan, np.float32)
+        prior = None if self.anatomy is None else self.anatomy.grid.interpolate(self.anatomy.log_prior, at)
+        for channels, used in _patterns(padded[:, *core]):
+            windows = Classifier(self.windows.tempered(self.tempering).marginal(channels), self.windows.members)
             if self.context is not None:
-                placed = self.context.tissues(describe(padded[0], used, self.axes), _pick(x[channels], used), channels)
-                evidence += _CONTEXT_SHARE * (np.log(placed + _FLOOR) - evidence)
-            if self.anatomy is not None:
-                evidence += _pick(self.anatomy.grid.interpolate(self.anatomy.log_prior, at), used)
-            for plane, row in zip(out, evidence, strict=True):
-                plane[used] = row
+                contexts = Classifier(
+                    self.context.mixtures.components.marginal(channels), self.context.mixtures.members
+                )
+            sites, padded_sites = np.flatnonzero(used), self._within_halo(used)
+            for part, which, weights in self.centres.corners(at, sites):
+                x = pick(padded, padded_sites[part])[channels]
+                evidence = np.log(windows(x, which, weights) + _FLOOR)
+                if self.context is not None:
+                    placed = contexts(x, *self.context.choose(neighbours.describe(padded_sites[part])))
+                    evidence += _CONTEXT_SHARE * (np.log(placed + _FLOOR) - evidence)
+                place(evidence if prior is None else evidence + pick(prior, sites[part]), sites[part], out)
         return out
 
-
-def _pick(planes: np.ndarray, where: np.ndarray) -> np.ndarray:
-    return np.stack([plane[where] for plane in planes])
+    def _within_halo(self, where: np.ndarray) -> np.ndarray:
+        """The flat indices of the voxels `where`, once the block has its halo."""
+        return np.flatnonzero(np.pad(where, [(REACH * (axis in self.axes),) * 2 for axis in range(3)]))
 
 
 def _patterns(x: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
