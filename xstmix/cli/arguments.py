@@ -40,6 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_output(predict)
     _add_masks(predict)
     _add_frames(predict, confounds=True)
+    _add_nuisances(predict.add_argument_group("model"))
     _add_resources(predict)
 
     segment = command("segment", "label T1-weighted brain scans as CSF, grey matter and white matter")
@@ -99,11 +100,20 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--smoothness", type=float, metavar="X", help="fix the prior's parameter")
     group.add_argument("--noise", choices=["shared", "cluster"], help="one noise model, or one for each cluster")
-    group.add_argument("--nuisance", type=_nuisance, metavar="LIST", help="auto, none, level, or level,drift")
-    group.add_argument("--gain", action="store_true", help="cluster by shape, whatever each voxel's amplitude")
+    _add_nuisances(group)
+    group.add_argument("--xi2-floor", type=float, metavar="X", help="least estimate of the gmrf prior's variance")
+    group.add_argument("--robust", action=argparse.BooleanOptionalAction, help="discount hot voxels and spikes")
+    group.add_argument("--start", choices=["search", "kmeans"], help="how the first curves are found")
     group.add_argument("--max-iter", type=int, metavar="N", help="limit on iterations")
     group.add_argument("--tol", type=float, metavar="X", help="change in the parameters at which to stop")
     group.add_argument("--seed", type=int, metavar="N", help="seed of the search for a start")
+
+
+def _add_nuisances(group: Any) -> None:
+    group.add_argument("--nuisance", type=_nuisance, metavar="LIST", help="auto, none, level, or level,drift")
+    group.add_argument(
+        "--gain", action=argparse.BooleanOptionalAction, help="cluster by shape, whatever each voxel's amplitude"
+    )
 
 
 def _add_tissue_model(parser: argparse.ArgumentParser) -> None:

@@ -1,5 +1,6 @@
 """What each command does with one job. Each returns a line about the outcome, and the files that it wrote."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,15 +23,13 @@ Outcome = tuple[str, list[Path]]
 
 def fit(job: Job, notes: list[str]) -> Outcome:
     scan, options = _start(job, "fit")
-    if job.quiet:
-        options["progress"] = False
-    result = xstmix.fit(scan, **options)
+    result = xstmix.fit(scan, progress=_progress(job), **options)
     return _describe_clusters(result), _save(job, result, scan, notes)
 
 
 def predict(job: Job, notes: list[str]) -> Outcome:
     scan, options = _start(job, "fit")
-    result = xstmix.predict(scan, **options)
+    result = xstmix.predict(scan, progress=_progress(job), **options)
     return _describe_clusters(result), _save(job, result, scan, notes)
 
 
@@ -92,6 +91,11 @@ def _open(job: Job) -> tuple[xr.DataArray, dict[str, Any]]:
             raise ValueError(f"{options['confounds']} has no column {absent}. Its columns are {list(table.columns)}.")
         options["confounds"] = table[columns]
     return scan, options
+
+
+def _progress(job: Job) -> bool | None:
+    """A bar for a long fit, but none in a log file."""
+    return None if sys.stderr.isatty() and not job.quiet else False
 
 
 def _stacked(masks: list[str]) -> xr.DataArray:

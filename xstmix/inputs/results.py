@@ -9,10 +9,9 @@ from typing import TypeAlias
 import xarray as xr
 
 from xstmix.inputs.layout import Layout, find_layout
+from xstmix.maths.stored import FORMAT_VERSION
 
 ResultLike: TypeAlias = xr.Dataset | str | os.PathLike[str]
-
-FORMAT_VERSION = 1
 
 
 def is_result(obj: object) -> bool:

@@ -10,7 +10,7 @@ import dask
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from xstmix.inputs.arrays import BackgroundLike
 from xstmix.inputs.geometry import geometry_of
@@ -135,17 +135,15 @@ def _frame(ax: Axes, panel: Panel) -> None:
 
 
 def _coordinate_ticks(axis: Any, coord: xr.DataArray) -> None:
-    """Ticks on voxels, labelled with their coordinates, which need not be evenly spaced."""
-    values = coord.values
-
-    def label(position: float, _: object) -> str:
-        if not 0 <= position < len(values):
-            return ""
-        value = values[int(position)]
-        return f"{round(float(value), 4) + 0:.4g}" if values.dtype.kind == "f" else literal(value)
-
-    axis.set_major_locator(MaxNLocator(5, integer=True))
-    axis.set_major_formatter(FuncFormatter(label))
+    """Ticks at round values of a coordinate that need not be evenly spaced, or else at a few of its own."""
+    values, voxels = coord.values, np.arange(coord.size)
+    if values.dtype.kind in "iuf" and coord.size > 1 and (values[1:] > values[:-1]).all():
+        marks = np.asarray(MaxNLocator(5, integer=values.dtype.kind != "f").tick_values(values[0], values[-1]))
+        marks = marks[(values[0] <= marks) & (marks <= values[-1])]
+        axis.set_ticks(np.interp(marks, values, voxels), [f"{mark:g}" for mark in marks])
+    else:
+        voxels = voxels[:: -(-coord.size // 5)]
+        axis.set_ticks(voxels, [f"{v:.4g}" if values.dtype.kind == "f" else literal(v) for v in values[voxels]])
     units = coord.attrs.get("units")
     axis.set_label_text(literal(f"{coord.name} ({units})" if units else coord.name), size="small")
     axis.set_tick_params(labelsize="small")

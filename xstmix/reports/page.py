@@ -145,4 +145,4 @@ def _image_rows(result: xr.Dataset, counts: pd.DataFrame) -> Markup:
         [name, *(format(value, form) for value in label_table(result.isel(index))[column])]
         for name, index in each_image(result)
     ]
-    return table([f"Image ({unit})", *counts["name"]], rows)
+    return table([f"Image ({unit})", *counts["name"].str.removeprefix("cluster_")], rows)
