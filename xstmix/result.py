@@ -70,7 +70,7 @@ def model_dataset(outcome: Outcome, K: int, scan: Scan, options: str) -> xr.Data
     units, variables = scan.data.attrs.get("units"), {}
     for name, (dims, meaning, power) in _VARIABLES.items():
         if name in arrays:
-            attrs = {"long_name": meaning}
+            attrs: dict[str, Any] = {"long_name": meaning}
             if power and isinstance(units, str):
                 attrs["units"] = units if power == 1 else f"({units})^{power}"
             variables[name] = xr.Variable([time if dim == _TIME else dim for dim in dims], arrays.pop(name), attrs)
@@ -84,7 +84,7 @@ def model_dataset(outcome: Outcome, K: int, scan: Scan, options: str) -> xr.Data
         "kind": "fit",
         "format_version": FORMAT_VERSION,
         "converged": int(state.converged),
-        "nuisance": " ".join(nuisances + ["gain"] * state.model.gain) or "none",
+        "nuisance": " ".join(nuisances + ["gain"] * state.model.shape_only) or "none",
         "options": options,
         "model": json.dumps({name: value.item() for name, value in arrays.items()}),
         "time_dim": time,

@@ -71,6 +71,7 @@ class Likelihood:
         self._on_mask = _single(np.vstack([part.reshape(-1, T) for part in on_mask]))
         self._bounds = [_single(b) for b in (model.bounds.typical, model.bounds.limit)]
         self._levels = [_single(b[:, None]) for b in (model.bounds.lowest, model.bounds.highest)]
+        self._firmness = float(model.gain**-2) if model.gain else 0.0
         self._complete: dict[int, _Solved] = {}
         self._moments = ((G, J), (G, q), (G,), (G, J), (G, J, q), (G, q, q))
         self._with_values, self._with_squares = np.zeros((K + G * q, T)), np.zeros((G, T))
@@ -90,7 +91,11 @@ class Likelihood:
             voxelwise.eliminate(inverse, cross, shift, norm, pivots, np.empty((2, n), np.float32))
             volume += np.log(pivots).sum(axis=1, keepdims=True) - np.float32(np.log(precision[precision > 0]).sum())
             np.maximum(norm, 0, out=norm)
-        volume = volume + np.log1p(norm) if self.model.gain else np.repeat(volume, J, axis=1)
+        volume = (
+            volume + np.log1p(norm * np.float32(self.model.gain**2))
+            if self.model.gain
+            else np.repeat(volume, J, axis=1)
+        )
         return _Solved(inverse, shift, norm, np.float32(-0.5) * volume.reshape(G * J, n))
 
     def _solve_complete(self, n: int) -> _Solved:
@@ -107,7 +112,7 @@ class Likelihood:
         free, spare = np.empty((G, q, n), np.float32), np.empty((4, n), np.float32)
         gain, distance, loglik = np.empty((3, G, J, n), np.float32)
         voxelwise.distances(
-            products, energy, solved.inverse, solved.shift, solved.norm, self.model.gain, free, gain, distance
+            products, energy, solved.inverse, solved.shift, solved.norm, self._firmness, free, gain, distance
         )
         distance, loglik = distance.reshape(-1, n), loglik.reshape(-1, n)
         voxelwise.temper(distance, solved.constant, tile.count, *self._bounds, loglik, spare)
@@ -118,7 +123,7 @@ class Likelihood:
     def _expected(self, scores: Scores, z: np.ndarray, a: np.ndarray) -> np.ndarray:
         (G, J, q), n, solved = self._sizes, z.shape[1], scores.solved
         rows = np.zeros((len(self._with_values) + len(self._with_mask), n), np.float32)
-        given = (scores.gain, self.model.gain, scores.free, solved.inverse, solved.shift, solved.norm)
+        given = (scores.gain, self._firmness, scores.free, solved.inverse, solved.shift, solved.norm)
         spare = np.empty((q, n), np.float32), np.empty(n, np.float32)
         voxelwise.moments(z.reshape(G, J, n), *given, *_parts(rows, *self._moments), a, *spare)
         return rows

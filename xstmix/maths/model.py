@@ -14,6 +14,7 @@ from xstmix.maths.curves import Units
 from xstmix.maths.priors import Prior
 
 LEVEL, DRIFT, CONFOUND, LEARNED = "level", "drift", "confound", "learned"
+FREE_GAIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ class Bounds:
 class Model:
     """`curves` is (K, T), `basis` (T, terms), and `variance` (1, T) for shared noise or (K, T).
 
-    A basis of None leaves every frame free. `frozen` curves are the user's, and are never refitted.
+    A basis of None leaves every frame free. `frozen` curves are the user's, and are never refitted. `gain` is the
+    standard deviation of a voxel's gain about 1: none, a few percent, or `FREE_GAIN` to cluster by shape alone.
     Log-likelihoods are divided by `dispersion`: how much more voxels scatter between clusters than the noise explains.
     """
 
@@ -73,7 +75,7 @@ class Model:
     prior: Prior
     bounds: Bounds
     basis: np.ndarray | None = None
-    gain: bool = False
+    gain: float = 0.0
     frozen: bool = False
     dispersion: float = 1.0
 
@@ -84,6 +86,10 @@ class Model:
     @property
     def levelled(self) -> bool:
         return LEVEL in self.directions.kinds
+
+    @property
+    def shape_only(self) -> bool:
+        return self.gain == FREE_GAIN
 
     @property
     def shapes(self) -> np.ndarray:

@@ -44,7 +44,7 @@ def as_arrays(model: Model) -> dict[str, np.ndarray]:
         "centre": units.centre,
         "scale": units.scale,
         "dispersion": model.dispersion,
-        "has_gain": model.gain,
+        "gain": model.gain,
         "bounds": np.column_stack(list(vars(model.bounds).values())),
     }
     if directions.kinds:
@@ -71,6 +71,6 @@ def from_arrays(arrays: Mapping[str, np.ndarray], coupling: Coupling) -> Model:
         _prior(arrays, coupling),
         Bounds(*arrays["bounds"].T),
         arrays.get("basis"),
-        bool(arrays["has_gain"]),
+        float(arrays["gain"]),
         dispersion=float(arrays["dispersion"]),
     )

@@ -70,16 +70,18 @@ def distances(
     inverse: np.ndarray,
     shift: np.ndarray,
     norm: np.ndarray,
-    with_gain: bool,
+    firmness: float,
     free: np.ndarray,
     gain: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Squared Mahalanobis distances `out` (G, J, n), from `products` = [μ'Wy; U'Wy] and `energy` = y'Wy.
 
-    Fills `free` (G, q, n) with C U'Wy, and `gain` with its most probable value under N(1, 1), never below 0.
+    Fills `free` (G, q, n) with C U'Wy, and `gain` with its most probable value under N(1, 1 / firmness), never below 0.
+    A firmness of 0 stands for a gain that is fixed at 1.
     """
     G, J, q, n = shift.shape
+    p = _f(firmness)
     for g in range(G):
         for r in range(q):
             for i in range(n):
@@ -97,9 +99,9 @@ def distances(
                 for i in range(n):
                     match[i] -= shift[g, k, r, i] * products[g, J + r, i]
             for i in range(n):
-                best = max((_f(1) + match[i]) / (_f(1) + norm[g, k, i]), _f(0)) if with_gain else _f(1)
+                best = max((p + match[i]) / (p + norm[g, k, i]), _f(0)) if p > 0 else _f(1)
                 gain[g, k, i] = best
-                match[i] = energy[g, i] + best * (best * norm[g, k, i] - _f(2) * match[i]) + (best - _f(1)) ** 2
+                match[i] = energy[g, i] + best * (best * norm[g, k, i] - _f(2) * match[i]) + p * (best - _f(1)) ** 2
 
 
 @kernel
@@ -139,7 +141,7 @@ def temper(
 def moments(
     z: np.ndarray,
     gain: np.ndarray,
-    with_gain: bool,
+    firmness: float,
     free: np.ndarray,
     inverse: np.ndarray,
     shift: np.ndarray,
@@ -164,7 +166,7 @@ def moments(
         for k in range(J):
             w, h = z[g, k], gain[g, k]
             for i in range(n):
-                doubt[i] = w[i] / (_f(1) + norm[g, k, i]) if with_gain else _f(0)
+                doubt[i] = w[i] / (_f(firmness) + norm[g, k, i]) if firmness > 0 else _f(0)
                 zg[g, k, i] = w[i] * h[i]
                 zgg[g, k, i] = w[i] * h[i] * h[i] + doubt[i]
             for i in range(n):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from xstmix.maths.model import FREE_GAIN
 from xstmix.maths.mstep import maximise
 from xstmix.search import noise
 from xstmix.search.outliers import lone_voxels
@@ -17,7 +18,9 @@ def _settled(sample: Sample, spec: Spec, nuisance: set[str], variance: np.ndarra
     assert spec.curves is not None
     units, pull = sample.units, first_pull(spec)
     model = spec.plain_model(units, tuple(nuisance)).with_curves((spec.curves - units.centre) / units.scale)
-    model = replace(model, variance=model.variance if variance is None else variance, gain=spec.gain, frozen=True)
+    model = replace(
+        model, variance=model.variance if variance is None else variance, gain=FREE_GAIN * spec.gain, frozen=True
+    )
     if spec.robust and (lone := lone_voxels(sample, model.levelled)).any():
         sample = sample.of(sample.voxels[~lone])
     sizes = np.ones(model.K)

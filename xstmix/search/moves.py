@@ -1,6 +1,6 @@
 """Moves among labellings of the projected sample, judged by the mean-field free energy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,12 +16,12 @@ _BORDER_SHARE = 0.5
 _EXACT_PAIRS = 24  # clusters up to which merges respect the patterns of gaps
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Labelling:
-    """A posterior (K, site) and its free energy: the higher, the better."""
+    """A posterior (K, site) and its worth: the free energy, less the price of its clusters."""
 
-    z: np.ndarray
-    energy: float
+    z: np.ndarray = field(compare=False)
+    worth: float
 
     @property
     def K(self) -> int:
@@ -38,6 +38,7 @@ class Moves:
     def __init__(self, sample: Sample, projection: Projection, pull: float, rng: np.random.Generator) -> None:
         self.sample, self.lattice, self.projection, self.pull, self.rng = sample, sample.lattice, projection, pull, rng
         self.smallest = min(2.5, 0.002 * sample.n)
+        self.price = len(projection.axes) / 2 + 2 * np.log(sample.n)  # of a cluster, in nats
         self._share = _BORDER_SHARE if pull else 1.0
         self._untried: dict[int, np.ndarray] = {}
         self._blurs: dict[int, np.ndarray] = {}
@@ -67,7 +68,7 @@ class Moves:
         each -= np.log(np.maximum(z, np.float32(1e-30)))
         each *= np.float32(self._share)
         each += self.loglik(z)
-        return Labelling(z, float(np.einsum("ks,ks->s", z, each).sum(dtype=float)))
+        return Labelling(z, float(np.einsum("ks,ks->s", z, each).sum(dtype=float)) - self.price * len(z))
 
     @cached_property
     def _weight(self) -> np.ndarray:
@@ -143,9 +144,13 @@ class Moves:
 
     def _merge_costs(self, centres: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The log-likelihood lost by giving each pair one curve."""
-        if weights.shape[1] > 1 and len(centres) <= _EXACT_PAIRS:
+        if weights.shape[1] > 1 and len(centres) <= _EXACT_PAIRS and not self.projection.give:
             doubt = np.linalg.inv(self.projection.information(weights))
             gaps = centres[:, None] - centres
             return 0.5 * (gaps * np.linalg.solve(doubt[:, None] + doubt, gaps[..., None])[..., 0]).sum(axis=2)
         doubt, norms = 1 / np.maximum(weights.sum(axis=1), 1e-9), (centres**2).sum(axis=1)
-        return 0.5 * (norms[:, None] + norms - 2 * centres @ centres.T) / (doubt[:, None] + doubt)
+        inner = centres @ centres.T
+        gaps = norms[:, None] + norms - 2 * inner
+        if give := self.projection.give * self.projection.shares.sum():  # gains take up some of the gap
+            gaps -= give * (norms[:, None] - norms) ** 2 / (4 + give * (norms[:, None] + norms + 2 * inner))
+        return 0.5 * gaps / (doubt[:, None] + doubt)

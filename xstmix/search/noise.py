@@ -12,6 +12,7 @@ from xstmix.search.spec import Spec
 
 _SOME = 3000  # curves that are enough for a covariance
 _MOST_LEARNED = 3
+_MOST_GAIN = 0.05
 _EXCESS = 2  # the variance along a learned direction, in noise variances
 
 
@@ -108,6 +109,11 @@ def unexplained(sample: Sample, model: Model, z: np.ndarray) -> set[str]:
     return {name for name, (along, *across) in zip(trends, power, strict=True) if along > 2.2 * np.mean(across) + FLOOR}
 
 
+def _variance(squares: np.ndarray) -> float:
+    """Of a normal variable, from a quantile of its squares."""
+    return float(np.quantile(squares, 0.8)) / 1.642
+
+
 def dispersion_of(sample: Sample, model: Model, z: np.ndarray) -> float:
     """How much more voxels scatter towards the nearest other cluster than the noise model says; at least 1.
 
@@ -123,8 +129,25 @@ def dispersion_of(sample: Sample, model: Model, z: np.ndarray) -> float:
     scatter = np.vecdot(sample.residuals(model, z, step), towards[labels]) ** 2 / (
         apart.min(axis=1)[labels] * seen
     ).clip(1e-9)
-    ratio = np.quantile(scatter, 0.8) / 1.642  # the same quantile of χ²
+    ratio = _variance(scatter)
     return float(ratio) if ratio > 1.15 else 1.0
+
+
+def gain_of(sample: Sample, model: Model, z: np.ndarray) -> float:
+    """How much voxels scale their curve's departure from the median curve, as partial volume and shading make them.
+
+    Without it, the strongest clusters would be split by amplitude. It is capped, so that amplitude still counts.
+    """
+    if model.shape_only:
+        return model.gain
+    step = sample.n // (2 * _SOME) + 1
+    residuals, labels = sample.residuals(replace(model, gain=0.0), z, step), z[:, ::step].argmax(axis=0)
+    seen = sample.tile(model.levelled).count[::step] / sample.units.used.sum()
+    norms = np.vecdot(model.precision_times(model.shapes), model.shapes)[labels] * seen
+    along = np.vecdot(residuals, (model.shapes * model.weights.mean(axis=0))[labels]) ** 2 / norms.clip(1e-9)
+    sizes = np.bincount(labels)
+    excess = sum(sizes[k] * (_variance(along[labels == k]) - 1.5) for k in np.flatnonzero(sizes >= 20))
+    return float(min(np.sqrt(max(excess, 0) / max(norms.sum(), 1e-9)), _MOST_GAIN))
 
 
 def with_learned(sample: Sample, model: Model, z: np.ndarray) -> Model:

@@ -6,6 +6,7 @@ import numpy as np
 
 from xstmix.maths.bases import Family
 from xstmix.maths.curves import Tile
+from xstmix.maths.model import FREE_GAIN
 from xstmix.maths.mstep import maximise
 from xstmix.search import noise
 from xstmix.search.kmeans import kmeans
@@ -52,4 +53,4 @@ def kmeans_start(sample: Sample, spec: Spec) -> Found:
     z = z[z.any(axis=1)]
     model = model.with_curves(np.zeros((len(z), len(used))))
     model = maximise(model, sample.sums(model, z))
-    return Found(sample, replace(model, gain=spec.gain), z, first_pull(spec))
+    return Found(sample, replace(model, gain=FREE_GAIN * spec.gain), z, first_pull(spec))

@@ -6,17 +6,20 @@ the identity and that is exact. With gaps, voxels share one Q for each of a few 
 value and slope are exact at the voxel's present curve.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from xstmix.maths.bases import Family
+from xstmix.maths.compiled import kernel
 from xstmix.maths.model import Model
 from xstmix.search.kmeans import kmeans
 from xstmix.search.sample import Sample
 
 _MOST_CURVES = 56
 _PATTERNS = 6
+_NOISY = 2  # times the shared noise variance
 
 
 def leading(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -31,13 +34,28 @@ def leading(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return values[::-1][:count], (span @ vectors[:, ::-1][:, :count]).T
 
 
+@kernel
+def _loosen(loglik: np.ndarray, norms: np.ndarray, give: float, price: np.ndarray) -> None:
+    """Add what each voxel wins by a gain of its own."""
+    half, firmness = np.float32(0.5), np.float32(1 / give)
+    for k in range(len(loglik)):
+        cost = price[k]
+        for i in range(loglik.shape[1]):
+            along = loglik[k, i] - half * norms[k, i]
+            loglik[k, i] += half * along * along / (firmness + norms[k, i]) - cost
+
+
 @dataclass(frozen=True)
 class Projection:
-    """`axes` (d, T) turn coordinates into curves. `rows` holds f (d, site) and then each pattern's weights."""
+    """`axes` (d, T) turn coordinates into curves. `rows` holds f (d, site) and then each pattern's weights.
+
+    `give` is the variance of a voxel's gain, times the dispersion.
+    """
 
     axes: np.ndarray
     rows: np.ndarray
     grams: np.ndarray
+    give: float = 0.0
 
     @property
     def points(self) -> np.ndarray:
@@ -63,7 +81,18 @@ class Projection:
 
     def loglik(self, centres: np.ndarray) -> np.ndarray:
         squares = ((centres @ self.grams) * centres).sum(axis=2).T
-        return np.hstack([centres, -0.5 * squares]).astype(np.float32) @ self.rows
+        loglik = np.hstack([centres, -0.5 * squares]).astype(np.float32) @ self.rows
+        if self.give:
+            norms = squares.astype(np.float32) @ self.rows[len(self.axes) :]
+            typical = squares @ self.shares
+            _loosen(loglik, norms, self.give, (0.5 * np.log1p(self.give * typical)).astype(np.float32))
+        return loglik
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The mean weight of a voxel on each pattern."""
+        weights = self.rows[len(self.axes) :]
+        return weights.sum(axis=1) / max(np.count_nonzero(weights), 1)
 
 
 def gap_patterns(sample: Sample, levelled: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -154,18 +183,26 @@ def _shading(
     return amounts.T @ (dual / np.maximum(seen * model.weights.mean(axis=0), 1e-30)).astype(np.float32)
 
 
+def _trust(sample: Sample, model: Model, residuals: np.ndarray) -> np.ndarray:
+    """Less weight for voxels with much more noise than the rest, which would otherwise draw the clusters to them."""
+    count = sample.tile(model.levelled).count.clip(1)
+    misfit = np.einsum("nt,nt,t->n", residuals, residuals, model.weights.mean(axis=0).astype(np.float32)) / count
+    return np.minimum(1, _NOISY * (1 + 4 / count) / misfit.clip(1e-6))
+
+
 def project(
     sample: Sample,
     model: Model,
     z: np.ndarray,
-    residuals: np.ndarray,
     patterns: tuple[np.ndarray, np.ndarray],
     extra: int,
 ) -> Projection:
-    """Project about the posterior z (K, n) and its `residuals`, with room for `extra` new directions."""
+    """Project about the posterior z (K, n), with room for `extra` new directions."""
     masks, weights = patterns
     seen = weights.sum(axis=1) @ masks / sample.n
-    if not model.gain and model.K > 1:
+    residuals = sample.residuals(model if model.shape_only else replace(model, gain=0.0), z)
+    trust = _trust(sample, model, residuals) if model.K > 1 else 1
+    if not model.shape_only and model.K > 1:
         shading = _shading(sample, model, z, residuals, weights.sum(axis=0), seen)
         if shading is not None:
             observed = sample.tile(model.levelled).seen
@@ -173,13 +210,15 @@ def project(
     axes = _axes(model, z.sum(axis=1) / seen[model.units.used].mean(), sample.pooled(residuals, (0, 1, 3)), seen, extra)
     grams = np.array([model.precision_times(axes, mask) @ axes.T for mask in masks])
     present = (model.precision_times(axes, seen) @ model.shapes.T).astype(np.float32) @ z
-    if model.gain:
+    if model.shape_only:
         present *= sample.gains(model, z)
     points = (axes * model.weights.mean(axis=0)).astype(np.float32) @ residuals.T
     for gram, weight in zip(grams.astype(np.float32), weights, strict=True):
         points += gram @ present * weight
-    if model.gain:  # Take each voxel's length for its gain, which needs no labels.
+    if model.shape_only:  # Take each voxel's length for its gain, which needs no labels.
         length = np.sqrt((points**2).sum(axis=0)) / np.maximum(weights.sum(axis=0), 1e-3)
         length /= max(length.mean(), 1e-30)
         points, weights = points * length, weights * length**2
-    return Projection(axes, sample.placed(np.vstack([points, weights]) / np.float32(model.dispersion)), grams)
+    points, weights = points * trust, weights * trust
+    give = 0.0 if model.shape_only else model.gain**2 * model.dispersion
+    return Projection(axes, sample.placed(np.vstack([points, weights]) / np.float32(model.dispersion)), grams, give)

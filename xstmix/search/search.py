@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from xstmix.maths.lattice import total_weight
-from xstmix.maths.model import DRIFT, LEVEL, Model
+from xstmix.maths.model import DRIFT, FREE_GAIN, LEVEL, Model
 from xstmix.maths.mstep import maximise
 from xstmix.search import noise
 from xstmix.search.moves import Labelling, Moves
@@ -37,8 +37,10 @@ def first_pull(spec: Spec) -> float:
 
 def with_spread(found: Found) -> Found:
     """Learn how the voxels spread within the present clusters."""
-    model = noise.with_learned(found.sample, found.model, found.z)
-    return replace(found, model=replace(model, dispersion=noise.dispersion_of(found.sample, model, found.z)))
+    sample, z = found.sample, found.z
+    model = noise.with_learned(sample, found.model, z)
+    model = replace(model, gain=noise.gain_of(sample, model, z))
+    return replace(found, model=replace(model, dispersion=noise.dispersion_of(sample, model, z)))
 
 
 def differ(a: np.ndarray, b: np.ndarray) -> bool:
@@ -66,9 +68,9 @@ class Search:
             nuisance, undecided = nuisance | failed, undecided - failed
             found = self._first(sample, nuisance, variance)
         found = self.improve(found)
-        if found.model.K == 1 < min(self.spec.Ks) and self.spec.nuisance is None and nuisance & {LEVEL, DRIFT}:
-            return self.improve(self._first(sample, set(), variance))  # the trends are all that differs
-        return found
+        if found.model.K == 1 < self.most and self.spec.nuisance is None and nuisance & {LEVEL, DRIFT}:
+            found = self.improve(self._first(sample, set(), variance))  # the trends are all that differs
+        return self.choose(found)
 
     def _first(self, sample: Sample, nuisance: set[str], variance: np.ndarray | None) -> Found:
         spec = self.spec
@@ -77,7 +79,7 @@ class Search:
         z = np.ones((1, sample.n), np.float32)
         model = spec.plain_model(sample.units, tuple(nuisance))
         model = maximise(model, sample.sums(model, z))
-        model = replace(model, variance=model.variance if variance is None else variance, gain=spec.gain)
+        model = replace(model, variance=model.variance if variance is None else variance, gain=FREE_GAIN * spec.gain)
         return self._round(Found(sample, model, z, first_pull(spec)), first=True)[0]
 
     def improve(self, found: Found) -> Found:
@@ -87,37 +89,64 @@ class Search:
                 break
         return found
 
+    def _moves(self, found: Found, room: int) -> Moves:
+        patterns = gap_patterns(found.sample, found.model.levelled, self.rng)
+        projection = project(found.sample, found.model, found.z, patterns, room)
+        return Moves(found.sample, projection, found.pull, self.rng)
+
     def _round(self, found: Found, first: bool = False) -> tuple[Found, bool]:
-        sample, model, K = found.sample, found.model, self.most
-        patterns = gap_patterns(sample, model.levelled, self.rng)
-        room = K + 1 if first else 3 + K - model.K
-        projection = project(sample, model, found.z, sample.residuals(model, found.z), patterns, room)
-        moves = Moves(sample, projection, found.pull, self.rng)
-        price, more = len(projection.axes) / 2 + 2 * np.log(sample.n), max(3, K // 3)
+        """Try moves until they stop paying. Also says whether any changed the clusters."""
+        K, lacking = self.most, self.most - found.model.K
+        more = max(3, (K if first else found.model.K) // 3)
+        moves = self._moves(found, K + 1 if first else 3 + min(lacking, more))
 
         def pruned(z: np.ndarray) -> Labelling:
-            return moves.judged(moves.settle(moves.merge(moves.settle(z, 4), K, price), 6))
-
-        def worth(labelling: Labelling) -> float:
-            return labelling.energy - price * labelling.K
+            return moves.judged(moves.settle(moves.merge(moves.settle(z, 4), K, moves.price), 6))
 
         if first:
-            best = max((pruned(moves.start(K + more, blur)) for blur in (1, 4)), key=worth)
-        else:
-            best = moves.judged(moves.settle(sample.placed(found.z), 6))
-        moved, failures = False, 0
-        for attempt in range(0 if first else _TRIALS):
-            trial = pruned(moves.grow(best.z, K - best.K + more, _BLURS[attempt % len(_BLURS)]))
-            better = worth(trial) > worth(best)
-            changed = better and differ(trial.z, best.z)
-            best = trial if better else best
+            return self._refitted(found, moves, max(pruned(moves.start(K + more, blur)) for blur in (1, 4))), True
+        best, moved, failures = moves.judged(moves.settle(found.sample.placed(found.z), 6)), False, 0
+        for attempt in range(_TRIALS):
+            trial = pruned(moves.grow(best.z, more + min(K - best.K, 2), _BLURS[attempt % len(_BLURS)]))
+            changed = trial > best and differ(trial.z, best.z)
+            best = max(best, trial)
             moved, failures = moved or changed, 0 if changed else failures + 1
             # Try harder while there is a cluster to spare, or one that earns little.
-            if failures >= (8 if len(moves.merge(best.z, K, 20 * price)) < K else 2):
+            if failures >= (8 if len(moves.merge(best.z, K, 20 * moves.price)) < K else 2):
                 break
-        centres, pull = projection.fit(best.z)[0], self.spec.fixed_pull
+        return self._refitted(found, moves, best), moved
+
+    def _refitted(self, found: Found, moves: Moves, best: Labelling) -> Found:
+        """The exact M-step, and the prior's pull, for a labelling."""
+        sample, projection, pull = found.sample, moves.projection, self.spec.fixed_pull
+        centres, z = projection.fit(best.z)[0], sample.picked(best.z)
         if pull is None:
             pull = estimate_pull(sample, best.z, projection.loglik(centres))
-        z = sample.picked(best.z)
-        model = model.with_curves(centres @ projection.axes)
-        return Found(sample, maximise(model, sample.sums(model, z)), z, pull), moved
+        model = found.model.with_curves(centres @ projection.axes)
+        return Found(sample, maximise(model, sample.sums(model, z)), z, pull)
+
+    def choose(self, found: Found) -> Found:
+        """Score each K by merging or splitting from the labelling found, and take the best."""
+        Ks, sample = self.spec.Ks, found.sample
+        if len(Ks) == 1:
+            return found
+        moves = self._moves(found, 3)
+        middle = moves.judged(moves.settle(sample.placed(found.z), 6))
+        options, below = {}, middle
+        for K in sorted((K for K in Ks if K <= middle.K), reverse=True):
+            options[K] = below = (
+                below if below.K <= K else moves.judged(moves.settle(moves.merge(below.z, K, -np.inf), 2))
+            )
+        above = middle
+        for K in (K for K in Ks if K > middle.K):
+            above = max(above, moves.judged(moves.settle(moves.grow(above.z, K - above.K, _BLURS[0]), 2)))
+            options[K] = above
+        # A cluster that could not be filled is still paid for.
+        worth = {K: options[K].worth - moves.price * (K - options[K].K) for K in Ks}
+        best = max(Ks, key=worth.__getitem__)
+        found = (
+            found
+            if options[best] is middle and middle.K == found.model.K
+            else self._refitted(found, moves, options[best])
+        )
+        return replace(found, scores={K: (worth[K] - worth[best]) / sample.n for K in Ks})

@@ -65,5 +65,6 @@ def restart(old: Start, spec: Spec, voxels: int, more: Voxels) -> Start | None:
     if spec.robust:
         sample = sample.of(sample.voxels[~lone_voxels(sample, old.model.levelled)])
     z = sample.posterior(old.model)
-    found = Search(spec).improve(replace(old.found, sample=sample, z=z))
-    return _completed(found, spec, voxels) if differ(found.z, z) else None
+    search = Search(spec)
+    found = search.improve(replace(old.found, sample=sample, z=z))
+    return _completed(search.choose(found), spec, voxels) if differ(found.z, z) else None
