@@ -9,7 +9,6 @@ from typing import TypeAlias
 import xarray as xr
 
 from xstmix.inputs.layout import Layout, find_layout
-from xstmix.maths.stored import FORMAT_VERSION
 
 ResultLike: TypeAlias = xr.Dataset | str | os.PathLike[str]
 
@@ -33,6 +32,8 @@ def as_result(obj: ResultLike) -> xr.Dataset:
 
 def check_version(result: xr.Dataset) -> None:
     """Refuse a result that a later xstmix wrote, whose variables may mean something else."""
+    from xstmix.maths.stored import FORMAT_VERSION
+
     version = result.attrs.get("format_version")
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(

@@ -13,9 +13,9 @@ _CHUNK_BYTES = 8 * 2**20
 def write_zarr(result: xr.Dataset, path: Path) -> None:
     import zarr
 
-    result = result.drop_encoding()
+    result = _storable(result)
     lazy = {name: _in_even_chunks(array.variable) for name, array in result.data_vars.items() if array.chunks}
-    result = result.assign(lazy).assign_coords({name: c.variable.compute() for name, c in result.coords.items()})
+    result = result.assign(lazy)
     # Format 2, since its strings and consolidated metadata are read by every Zarr library.
     result.to_zarr(path, mode="w-", zarr_format=2, consolidated=True, write_empty_chunks=True)
     for name in lazy:
@@ -28,7 +28,12 @@ def write_zarr(result: xr.Dataset, path: Path) -> None:
 
 
 def write_netcdf(result: xr.Dataset, path: Path) -> None:
-    result.drop_encoding().to_netcdf(path, engine=netcdf_engine(f"Writing {path.name}"))
+    _storable(result).to_netcdf(path, engine=netcdf_engine(f"Writing {path.name}"))
+
+
+def _storable(result: xr.Dataset) -> xr.Dataset:
+    """Without the packing and chunks of the file that it came from, and with its coordinates in memory."""
+    return result.assign_coords({name: c.variable.compute() for name, c in result.coords.items()}).drop_encoding()
 
 
 def _in_even_chunks(variable: xr.Variable) -> xr.Variable:
