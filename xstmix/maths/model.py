@@ -161,4 +161,4 @@ class Sums:
     @property
     def misfit(self) -> np.ndarray:
         """Each cluster's mean squared distance per sample: about 1 where the noise model holds."""
-        return (self.totals[3] + 1) / (self.totals[4] + 1)
+        return (np.maximum(self.totals[3], 0) + 1) / (self.totals[4] + 1)

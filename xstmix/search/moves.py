@@ -1,7 +1,9 @@
 """Moves among labellings of the projected sample, judged by the mean-field free energy."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -38,10 +40,32 @@ class Moves:
     def __init__(self, sample: Sample, projection: Projection, pull: float, rng: np.random.Generator) -> None:
         self.sample, self.lattice, self.projection, self.pull, self.rng = sample, sample.lattice, projection, pull, rng
         self.smallest = min(2.5, 0.002 * sample.n)
-        self.price = len(projection.axes) / 2 + 2 * np.log(sample.n)  # of a cluster, in nats
+        self.price = self._base = len(projection.axes) / 2 + 2 * np.log(sample.n)  # of a cluster, in nats
         self._share = _BORDER_SHARE if pull else 1.0
         self._untried: dict[int, np.ndarray] = {}
         self._blurs: dict[int, np.ndarray] = {}
+
+    def surcharge(self, sizes: np.ndarray) -> np.ndarray:
+        """What a speck pays on top: among thousands of voxels, a handful will always agree in their noise.
+
+        With gaps, the projection can overrate a voxel by the inverse of the share that it observes.
+        """
+        speck = np.clip(2 - sizes / min(16, self.sample.n / 250), 0, 1)
+        return speck * max(self._base * 2.2 / self.sample.observed - self.price, 0)
+
+    def be_strict(self, z: np.ndarray) -> None:
+        """Raise the price well above what clusters earn by fitting the noise, which may be correlated in space.
+
+        Splits of the labelling z, in which few real clusters are left to find, show how much that is.
+        """
+        earnings = [0.0] * 3
+        for blur in (1, 2):
+            grown = self.settle(self.grow(z, 5, blur), 4)
+            earnings += [cost for cost, _ in islice(self.merges(grown, bare=True), max(len(grown) - len(z), 0))]
+        self._untried.clear()
+        self.price = float(
+            np.clip(3.2 * np.sort(earnings)[-3], 1.6 * self._base / self.sample.observed, 30 * self._base)
+        )
 
     def loglik(self, z: np.ndarray) -> np.ndarray:
         loglik = self.projection.loglik(self.projection.fit(z)[0])
@@ -68,7 +92,8 @@ class Moves:
         each -= np.log(np.maximum(z, np.float32(1e-30)))
         each *= np.float32(self._share)
         each += self.loglik(z)
-        return Labelling(z, float(np.einsum("ks,ks->s", z, each).sum(dtype=float)) - self.price * len(z))
+        energy = np.einsum("ks,ks->s", z, each).sum(dtype=float)
+        return Labelling(z, float(energy - (self.price + self.surcharge(z.sum(axis=1))).sum()))
 
     @cached_property
     def _weight(self) -> np.ndarray:
@@ -117,30 +142,49 @@ class Moves:
             fresh[sites] = fresh[seed] = 0
         return grown[grown.any(axis=1)]
 
-    def merge(self, z: np.ndarray, most: int, price: float, least: int = 1) -> np.ndarray:
-        """Join the cheapest pair in turn, down to `most` clusters, and on while a cluster earns less than `price`."""
+    def merges(self, z: np.ndarray, bare: bool = False) -> Iterator[tuple[float, np.ndarray]]:
+        """Join the cheapest pair in turn. Yields what each join costs, and the matrix that maps z to the result.
+
+        `bare` costs leave out the surcharge.
+        """
         centres, weights = self.projection.fit(z)
         sizes = z.sum(axis=1, dtype=float)
         # A merge removes a border, and the doubt between the two clusters; 2.8 z z' is close to that entropy.
         bonus = (z @ (np.float32(self.pull) * self.lattice.neighbours(z) - np.float32(2.8) * z).T).astype(float)
         bonus *= self._share
         groups = np.eye(len(z), dtype=np.float32)
-        while len(groups) > least:
-            gains = bonus - self._merge_costs(centres, weights)
+        while len(groups) > 1:
+            costs = self._merge_costs(centres, weights) - bonus
             if not self.pull:
-                gains += _xlogx(sizes[:, None] + sizes) - _xlogx(sizes)[:, None] - _xlogx(sizes)
-            np.fill_diagonal(gains, -np.inf)
-            a, b = np.unravel_index(np.argmax(gains), gains.shape)
-            if len(groups) <= most and gains[a, b] < -price:
-                break
+                costs -= _xlogx(sizes[:, None] + sizes) - _xlogx(sizes)[:, None] - _xlogx(sizes)
+            if not bare:
+                costs -= self.surcharge(np.minimum(sizes[:, None], sizes))
+            np.fill_diagonal(costs, np.inf)
+            a, b = np.unravel_index(np.argmin(costs), costs.shape)
             information = self.projection.information(weights[[a, b]])
             centres[a] = np.linalg.solve(information.sum(axis=0), np.einsum("kij,kj->i", information, centres[[a, b]]))
             bonus[:, a] += bonus[:, b]
+            groups = groups.copy()
             for table in (weights, sizes, groups, bonus):
                 table[a] += table[b]
-            centres, weights, sizes, groups = (np.delete(t, b, 0) for t in (centres, weights, sizes, groups))
-            bonus = np.delete(np.delete(bonus, b, 0), b, 1)
-        return z if len(groups) == len(z) else groups @ z
+            kept = np.arange(len(groups)) != b
+            centres, weights, sizes, groups, bonus = (
+                centres[kept],
+                weights[kept],
+                sizes[kept],
+                groups[kept],
+                bonus[kept][:, kept],
+            )
+            yield float(costs[a, b]), groups
+
+    def merge(self, z: np.ndarray, most: int, price: float) -> np.ndarray:
+        """Down to `most` clusters, and on while one earns less than `price`."""
+        joined = None
+        for cost, groups in self.merges(z):
+            if len(groups) < most and cost > price:
+                break
+            joined = groups
+        return z if joined is None else joined @ z
 
     def _merge_costs(self, centres: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The log-likelihood lost by giving each pair one curve."""

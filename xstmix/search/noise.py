@@ -157,7 +157,7 @@ def with_learned(sample: Sample, model: Model, z: np.ndarray) -> Model:
     root = np.sqrt(model.variance[0])
     white = sample.residuals(bare, z, step) / root.astype(np.float32)
     frames = int(sample.units.used.sum())
-    observed = sample.tile(model.levelled).count.mean() / frames
+    observed = sample.observed
     count = min(_MOST_LEARNED, (frames - len(bare.directions.kinds)) // 4)
     if count < 1:
         return bare

@@ -71,6 +71,11 @@ class Sample:
             self._tiles[levelled] = next(Curves(self.voxels.values).tiles(self.units, levelled, self.n))[1]
         return self._tiles[levelled]
 
+    @cached_property
+    def observed(self) -> float:
+        """The share of the samples that are not missing, on the used frames."""
+        return float(self.tile(levelled=True).count.mean() / self.units.used.sum())
+
     def placed(self, values: np.ndarray) -> np.ndarray:
         flat = self.lattice.zeros(len(values))
         voxelwise.scatter(np.ascontiguousarray(values, np.float32), self.sites, flat)

@@ -89,23 +89,32 @@ class Search:
                 break
         return found
 
-    def _moves(self, found: Found, room: int) -> Moves:
+    def _moves(self, found: Found, room: int) -> tuple[Moves, Labelling]:
+        """Moves about what was found, and that as a labelling. Where K is open, clusters must earn more."""
         patterns = gap_patterns(found.sample, found.model.levelled, self.rng)
         projection = project(found.sample, found.model, found.z, patterns, room)
-        return Moves(found.sample, projection, found.pull, self.rng)
+        moves = Moves(found.sample, projection, found.pull, self.rng)
+        z = found.sample.placed(found.z)
+        if len(z) > 1:
+            z = moves.settle(z, 6)
+            if len(self.spec.Ks) > 1:
+                moves.be_strict(z)
+        elif len(self.spec.Ks) > 1:
+            moves.price *= 4 / found.sample.observed
+        return moves, moves.judged(z)
 
     def _round(self, found: Found, first: bool = False) -> tuple[Found, bool]:
         """Try moves until they stop paying. Also says whether any changed the clusters."""
         K, lacking = self.most, self.most - found.model.K
         more = max(3, (K if first else found.model.K) // 3)
-        moves = self._moves(found, K + 1 if first else 3 + min(lacking, more))
+        moves, best = self._moves(found, K + 1 if first else 3 + min(lacking, more))
 
         def pruned(z: np.ndarray) -> Labelling:
             return moves.judged(moves.settle(moves.merge(moves.settle(z, 4), K, moves.price), 6))
 
         if first:
             return self._refitted(found, moves, max(pruned(moves.start(K + more, blur)) for blur in (1, 4))), True
-        best, moved, failures = moves.judged(moves.settle(found.sample.placed(found.z), 6)), False, 0
+        moved, failures = False, 0
         for attempt in range(_TRIALS):
             trial = pruned(moves.grow(best.z, more + min(K - best.K, 2), _BLURS[attempt % len(_BLURS)]))
             changed = trial > best and differ(trial.z, best.z)
@@ -130,8 +139,7 @@ class Search:
         Ks, sample = self.spec.Ks, found.sample
         if len(Ks) == 1:
             return found
-        moves = self._moves(found, 3)
-        middle = moves.judged(moves.settle(sample.placed(found.z), 6))
+        moves, middle = self._moves(found, 3)
         options, below = {}, middle
         for K in sorted((K for K in Ks if K <= middle.K), reverse=True):
             options[K] = below = (

@@ -41,9 +41,7 @@ def favour_of(sample: Sample, model: Model, z: np.ndarray, pull: float) -> np.nd
     flat = sample.placed(z)
     own = np.einsum("ks,ks->k", flat, sample.lattice.neighbours(flat))
     exposed = 1 - own / np.maximum(flat @ sample.lattice.degree, 1e-9)
-    evidence = (
-        model.separations().min(axis=1) * sample.tile(True).count.mean() / model.units.used.sum() / model.dispersion
-    )
+    evidence = model.separations().min(axis=1) * sample.observed / model.dispersion
     return np.clip(
         np.minimum(pull * total_weight(sample.lattice.coupling) * (exposed - _EXPOSED), 0.3 * evidence), 0, _MOST_FAVOUR
     )
