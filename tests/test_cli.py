@@ -29,7 +29,8 @@ def labels(path):
 
 def test_the_demo_needs_no_extra(tmp_path):
     extras = ["distributed", "h5netcdf", "h5py", "nilearn", "SimpleITK", "s3fs", "sklearn"]
-    code = f"import sys, runpy; sys.modules.update(dict.fromkeys({extras})); runpy.run_module('xstmix', run_name='__main__')"
+    code = "import sys, runpy; "
+    code += f"sys.modules.update(dict.fromkeys({extras})); runpy.run_module('xstmix', {{}}, '__main__')"
     done = subprocess.run([sys.executable, "-c", code, "demo"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert float(done.stdout.split("; ")[1].split("%")[0]) > 95

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from xstmix import XstmixWarning
 from xstmix.inputs.tables import as_frame_table, read_times
 
 EXPECTED = np.array([[1.5, -2], [np.nan, 4000], [0.25, 6]])
@@ -20,6 +21,7 @@ def read(text, tmp_path, encoding="utf-8"):
         "\ufeffa,b\r\n1.5,-2\r\n,4e3\r\n.25,6\r\n\r\n",
         'sep=;\n"a"; "b";\n1.5; −2;\nNA; 4000;\n0.25; 6;\n;;\n',
         "# motion\n  a   b\n 1.5  -2\n NaN  4000\n 0.25  +6",
+        "a;b\n1,5;-2\n#N/A;4000\n0,25;6\n",
         ",a,b\n0,1.5,-2\n1,,4000\n2,0.25,6\n",
     ],
 )
@@ -27,6 +29,13 @@ def test_tables_as_people_save_them(text, tmp_path):
     values, names, times = read(text, tmp_path)
     np.testing.assert_array_equal(values, EXPECTED)
     assert (names, times) == (["a", "b"], None)
+
+
+def test_a_column_of_remarks_is_left_out_with_a_warning(tmp_path):
+    with pytest.warns(XstmixWarning, match="'note' holds words such as 'moved'"):
+        values, names, _ = read("a,note,b\n1.5,,-2\n,moved,4000\n0.25,,6\n", tmp_path)
+    np.testing.assert_array_equal(values, EXPECTED)
+    assert names == ["a", "b"]
 
 
 def test_a_table_with_no_header(tmp_path):
@@ -37,6 +46,8 @@ def test_a_table_with_no_header(tmp_path):
     ("text", "message"),
     [
         ("", "is empty"),
+        ("a\tb\n1\t2\n#DIV/0!\t4\n5\t6\n7\t8\n", "line 3, column 'a': '#DIV/0!'"),
+        ("time\tb\n1\t2\nn/a\t4\n5\t6\n", r"table.txt\) has no 'time' in row 2"),
         ("a\tb\n1\t2\n3\n5\t6\n", "line 3 has 1 columns"),
         ("a\tb\n1\t2\n3\thigh\n5\t6\n", "line 3, column 'b': 'high' is not a number"),
         ("a\tb\n1\t2\n", "1 rows, but the data have 3 frames"),

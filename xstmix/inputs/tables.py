@@ -76,6 +76,8 @@ def _split_times(frame: pd.DataFrame, what: str) -> tuple[pd.DataFrame, np.ndarr
         match = _TIMING.fullmatch(str(name).strip())
         if match and (match["unit"] is None or seconds_per(match["unit"])):
             column = xr.DataArray(frame.iloc[:, position].to_numpy(), name=name, attrs={"units": match["unit"]})
+            if (gaps := np.flatnonzero(frame.iloc[:, position].isin([np.inf, -np.inf]) | column.isnull().values)).size:
+                raise ValueError(f"{what} has no {name!r} in row {gaps[0] + 1} of its values. Fill it in, or drop it.")
             timing[(match["role"] or "time").lower()] = as_seconds(column)
         else:
             keep.append(position)

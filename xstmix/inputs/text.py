@@ -3,12 +3,18 @@
 import csv
 import io
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from xstmix.errors import warn
+
 _MISSING = {"", "n/a", "na", "#n/a", "null", "none"}
+_COMMENT = re.compile(r"sep=|#(?!N/A|[A-Z/0]+[!?])")  # #N/A and #DIV/0! are a spreadsheet's cells
+_DECIMAL_COMMA = re.compile(r"[-−+]?\d*,\d+(?:[eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-−+]?[1-9]\d{0,2},\d{3}")
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -28,28 +34,42 @@ def read_numbers(path: str | os.PathLike[str]) -> pd.DataFrame:
     first_line, first = rows[0]
     has_header = any(_number(cell) is None for cell in first)
     names = [_unescaped(cell) for cell in first] if has_header else [str(n + 1) for n in range(len(first))]
-    values = np.empty((len(rows) - has_header, len(names)))
-    for row, (line, cells) in zip(values, rows[has_header:], strict=True):
+    rows = rows[has_header:]
+    for line, cells in rows:
         if len(cells) != len(names):
             raise ValueError(
                 f"{path}: line {line} has {len(cells)} columns but line {first_line} has {len(names)}. "
                 "Keep one header line, then one row for each frame, with n/a for missing values."
             )
-        for column, cell in enumerate(cells):
-            if (number := _number(cell)) is None:
+    keep = [
+        n for n, name in enumerate(names) if _holds_data(name if has_header else None, [r[n] for _, r in rows], path)
+    ]
+    values = np.empty((len(rows), len(keep)))
+    for row, (line, cells) in zip(values, rows, strict=True):
+        for place, column in enumerate(keep):
+            if (number := _number(cells[column])) is None:
                 raise ValueError(
-                    f"{path}: line {line}, column {names[column]!r}: {cell!r} is not a number. Keep one header line, "
-                    "and write numbers as in 1234.5, with a decimal point and no units, or n/a."
+                    f"{path}: line {line}, column {names[column]!r}: {cells[column]!r} is not a number. Keep one "
+                    "header line with no title or units, and write numbers as in 1234.5, or n/a."
                 )
-            row[column] = number
-    # Spreadsheets pad with empty columns, and pandas and R write their row numbers under an empty name.
-    keep = [n for n, name in enumerate(names) if (name if has_header else not np.isnan(values[:, n]).all())]
-    return pd.DataFrame(values[:, keep], columns=[names[n] for n in keep])
+            row[place] = number
+    return pd.DataFrame(values, columns=[names[n] for n in keep])
+
+
+def _holds_data(name: str | None, cells: list[str], path: object) -> bool:
+    """Spreadsheets pad with empty columns, pandas and R write row numbers under no name, and people add remarks."""
+    if name == "" or (name is None and not any(cells)):
+        return False
+    filled = [cell for cell in cells if cell.lower() not in _MISSING]
+    if filled and all(_number(cell) is None and not re.search(r"\d|^#", cell) for cell in filled):
+        warn(f"{path}: column {name!r} holds words such as {filled[0]!r} and no number, and is left out.")
+        return False
+    return True
 
 
 def _rows(text: str) -> list[tuple[int, list[str]]]:
     """Line number and cells of each row that is neither blank nor a comment."""
-    lines = ["" if line.startswith(("#", "sep=")) else line for line in text.splitlines()]
+    lines = ["" if _COMMENT.match(line) else line for line in text.splitlines()]
     first = next((line for line in lines if line.strip()), "")
     delimiter = next((mark for mark in "\t;," if mark in first), None)
     if delimiter is None:
@@ -60,7 +80,16 @@ def _rows(text: str) -> list[tuple[int, list[str]]]:
             lines, delimiter = [" ".join(line.split()) for line in lines], " "
     reader = csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True)
     rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    return [(line, cells) for line, cells in rows if any(cells)]
+    return _with_decimal_points([(line, cells) for line, cells in rows if any(cells)])
+
+
+def _with_decimal_points(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """Read commas as decimal marks if no number has a point, and some comma cannot be one that parts thousands."""
+    cells = [cell for _, row in rows for cell in row]
+    commas = {cell for cell in cells if "," in cell and _DECIMAL_COMMA.fullmatch(cell)}
+    if all(map(_THOUSANDS.fullmatch, commas)) or any("." in cell and _number(cell) is not None for cell in cells):
+        return rows
+    return [(line, [cell.replace(",", ".") if cell in commas else cell for cell in row]) for line, row in rows]
 
 
 def _number(cell: str) -> float | None:
