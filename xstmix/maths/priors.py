@@ -76,13 +76,15 @@ class Potts:
     The nearest neighbours have weight 1. Sweeps always begin from the likelihood alone, so π is a function of the
     model, and of nothing that came before. They anneal: the pull rises from under half the strength, which lets noise
     average out before regions harden, to a third above it, which clears the last specks. π takes the strength itself.
-    During the sweeps each cluster gets its `favour`, in nats, which keeps thin ones from wearing away.
+    During the sweeps each cluster gets its `favour`, in nats, which keeps thin ones from wearing away, and the
+    log-likelihoods are multiplied by `trust`.
     """
 
     strength: float
     coupling: Coupling
     reach: int = 12
     favour: np.ndarray | float = 0.0
+    trust: float = 1.0
     name: ClassVar[str] = "potts"
     remembers: ClassVar[bool] = False
 
@@ -98,9 +100,8 @@ class Potts:
         z, spare = lattice.zeros(len(flat)), lattice.zeros(len(flat))
         for step in range(self.reach):
             heat = (step > 0) * (0.4 + step / self.reach)
-            lattice.mean_field(
-                z, flat, heat * self.pull, spare, damping=DAMPING * (step > 1), favour=heat * self.favour
-            )
+            damping, favour = DAMPING * (step > 1), heat * self.favour
+            lattice.mean_field(z, flat, heat * self.pull, spare, damping=damping, trust=self.trust, favour=favour)
             z, spare = spare, z
         lattice.mean_field(z, flat, self.pull, spare, trust=0)
         return np.ascontiguousarray(lattice.view(spare)[core]), np.zeros(0)

@@ -77,12 +77,12 @@ class Spec:
             return self.smoothness / nearest_weight(self.coupling)
         return None
 
-    def prior_for(self, sizes: np.ndarray, pull: float, favour: np.ndarray | float = 0.0) -> Prior:
+    def prior_for(self, sizes: np.ndarray, pull: float) -> Prior:
         """The prior to start from. A Potts prior of no strength is plain mixing proportions."""
         if self.prior == GaussMarkov.name:
             fixed = self.smoothness is not None
             xi2 = np.full(len(sizes), self.smoothness if fixed else max(self.xi2_floor, 0.3))
             return GaussMarkov(xi2, self.coupling, None if fixed else self.xi2_floor)
         if self.prior == Potts.name and pull:
-            return Potts(pull * nearest_weight(self.coupling), self.coupling, favour=favour)
+            return Potts(pull * nearest_weight(self.coupling), self.coupling)
         return Proportions(np.maximum(sizes / sizes.sum(), 1e-30))

@@ -6,7 +6,7 @@ import numpy as np
 
 from xstmix.maths.model import Model
 from xstmix.maths.mstep import maximise
-from xstmix.maths.priors import weigh
+from xstmix.maths.priors import Potts, weigh
 from xstmix.maths.survey import Voxels
 from xstmix.search.given import given_start
 from xstmix.search.outliers import bounds_of, lone_voxels
@@ -14,7 +14,9 @@ from xstmix.search.paper import kmeans_start
 from xstmix.search.sample import Sample
 from xstmix.search.search import Found, Search, differ
 from xstmix.search.spec import Spec
-from xstmix.search.strength import favour_of
+from xstmix.search.strength import with_tuned_sweeps
+
+_CLEAR = 0.05  # the share of a cluster that may depend on the neighbours
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,14 @@ def _completed(found: Found, spec: Spec, voxels: int) -> Start:
     sums = sample.sums(model, z)
     model = maximise(spec.with_basis(model, sums, voxels), sums)
     sizes = np.maximum(sums.sizes, 1e-3)
-    favour = favour_of(sample, model, z, found.pull) if found.pull and spec.prior == "potts" else 0.0
     # The paper's priors start out even.
-    prior = spec.prior_for(np.ones(model.K) if spec.start == "kmeans" else sizes, found.pull, favour)
+    prior = spec.prior_for(np.ones(model.K) if spec.start == "kmeans" else sizes, found.pull)
     model = replace(model, prior=prior, bounds=bounds_of(sample, model, z) if spec.robust else model.bounds)
     alone = weigh(sample.loglik(model), (sizes / sizes.sum())[:, None])[0]
-    return Start(found, model, sizes, bool((np.abs(alone - z).sum(axis=1) < 0.02 * sizes).all()))
+    doubt = float((np.abs(alone - z).sum(axis=1) / sizes).max())
+    if isinstance(prior, Potts) and spec.smoothness is None:
+        model = with_tuned_sweeps(sample, model, prior, z, doubt)
+    return Start(found, model, sizes, doubt < _CLEAR)
 
 
 def start(sample: Sample, spec: Spec, voxels: int) -> Start:

@@ -1,10 +1,12 @@
-"""The strength of the Potts prior, by pseudo-likelihood."""
+"""The strength of the Potts prior, by pseudo-likelihood, and the settings of its sweeps."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from xstmix.maths.lattice import total_weight
 from xstmix.maths.model import Model
-from xstmix.maths.priors import weigh
+from xstmix.maths.priors import Potts, weigh
 from xstmix.search.sample import Sample
 
 _SOME = 4000
@@ -13,6 +15,7 @@ FIRST = 7.0
 LEAST = 1.0
 _EXPOSED = 0.22  # the share of foreign neighbours from which a cluster counts as thin
 _MOST_FAVOUR = 1.2
+_TEMPERING = 0.45
 
 
 def estimate_pull(sample: Sample, z: np.ndarray, loglik: np.ndarray) -> float:
@@ -33,7 +36,7 @@ def estimate_pull(sample: Sample, z: np.ndarray, loglik: np.ndarray) -> float:
     return (low + high) / 2 if high > LEAST * unit else 0.0
 
 
-def favour_of(sample: Sample, model: Model, z: np.ndarray, pull: float) -> np.ndarray:
+def _favour(sample: Sample, model: Model, z: np.ndarray, pull: float) -> np.ndarray:
     """A bonus for thin clusters, such as vessels, whose every voxel the neighbours pull the other way.
 
     It stays below the evidence that one voxel gives against the nearest cluster, so nothing spreads on it alone.
@@ -45,3 +48,15 @@ def favour_of(sample: Sample, model: Model, z: np.ndarray, pull: float) -> np.nd
     return np.clip(
         np.minimum(pull * total_weight(sample.lattice.coupling) * (exposed - _EXPOSED), 0.3 * evidence), 0, _MOST_FAVOUR
     )
+
+
+def with_tuned_sweeps(sample: Sample, model: Model, prior: Potts, z: np.ndarray, doubt: float) -> Model:
+    """`doubt` is the largest share of a cluster that depends on the neighbours: the more, the more sweeps.
+
+    Where regions are smooth, mean field leaves a voxel's own curve too much say. The likelihood is tempered for the
+    posterior, and keeps its full weight in the sweeps.
+    """
+    trust = 1 + _TEMPERING * (prior.pull * total_weight(prior.coupling) / MOST) ** 2
+    reach = 3 if doubt < 0.05 else 6 if doubt < 0.3 else 12
+    prior = replace(prior, reach=reach, favour=_favour(sample, model, z, prior.pull), trust=trust)
+    return replace(model, prior=prior, dispersion=model.dispersion * trust)
