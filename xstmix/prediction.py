@@ -91,7 +91,7 @@ def predict(
             if not used.any():
                 raise ValueError("This scan has data only in frames where the fit had none. Fit it by itself.")
             state = State.of(replace(known, units=replace(known.units, used=used)), np.ones(known.K))
-            outcome = label(passes, state, replace(census.selection, used=used), census.blank)
+            outcome = label(passes, state, census.selection, census.blank)
         return with_maps(stored, outcome, clusters, scan)
 
     options = {name: value for name, value in json.loads(stored.attrs["options"]).items() if name in _INHERITED}

@@ -35,8 +35,9 @@ _VARIABLES: dict[str, tuple[tuple[str, ...], str, int]] = {
     "directions": (("direction", _TIME), "way in which a voxel may depart from its curve", 0),
     "direction_precision": (("direction",), "prior precision along the direction, 0 for a nuisance", -2),
     "direction_kind": (("direction",), ", ".join(f"{code} {kind}" for code, kind in enumerate(KINDS)), 0),
-    "frame_used": ((_TIME,), "whether the frame held data", 0),
+    "frame_used": ((_TIME,), "whether the frame was fitted", 0),
     "frame_seconds": ((_TIME,), "frame time in seconds", 0),
+    "spike_limits": ((_TIME,), "distance from a voxel's level beyond which a sample is a spike", 1),
     "centre": ((_TIME,), "value taken off the data before sums", 1),
 }
 _SMOOTHNESS = {"potts": "Potts strength for each nearest neighbour", "gmrf": "xi^2 of the Gaussian Markov field"}

@@ -43,12 +43,34 @@ def _frame_kinds(flat: np.ndarray, offsets: np.ndarray, step: int, kinds: np.nda
 
 
 @kernel
+def _drop_spikes(y: np.ndarray, limits: np.ndarray, most: int) -> None:
+    """Set the few samples that lie furthest beyond `limits` from their curve's level to NaN."""
+    for _ in range(most):
+        total, found = _f(0), _f(0)
+        for t in range(len(y)):
+            known = abs(y[t]) < _f(np.inf)
+            total += y[t] if known else _f(0)
+            found += _f(1) if known else _f(0)
+        mean, beyond = total / max(found, _f(1)), _f(0)
+        for t in range(len(y)):
+            beyond += _f(1) if _f(np.inf) > abs(y[t] - mean) > limits[t] else _f(0)
+        if beyond == 0 or found < 3:
+            return
+        worst, excess = 0, _f(0)
+        for t in range(len(y)):
+            if _f(np.inf) > abs(y[t] - mean) - limits[t] > excess:
+                worst, excess = t, abs(y[t] - mean) - limits[t]
+        y[worst] = np.nan
+
+
+@kernel
 def _load(
     flat: np.ndarray,
     offsets: np.ndarray,
     step: int,
     centre: np.ndarray,
     factor: np.ndarray,
+    limits: np.ndarray,
     levelled: bool,
     row: np.ndarray,
     y: np.ndarray,
@@ -72,6 +94,8 @@ def _load(
         else:
             for t in range(T):
                 row[t] = y[i, t]
+        if len(limits):
+            _drop_spikes(row, limits, 2 + T // 20)
         total, found = _f(0), _f(0)
         for t in range(T):
             known = abs(row[t]) < _f(np.inf)
@@ -90,12 +114,16 @@ def _load(
 
 @dataclass(frozen=True)
 class Units:
-    """The map from the data to the values that the model sees: (data - centre) / scale, on the `used` frames."""
+    """The map from the data to the values that the model sees: (data - centre) / scale, on the `used` frames.
+
+    With `spike_limits` (T,), a few samples of each curve count as missing if they lie that far from its level.
+    """
 
     centre: np.ndarray
     scale: float
     used: np.ndarray
     times: np.ndarray
+    spike_limits: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -153,6 +181,8 @@ class Curves:
         exact = np.result_type(self._flat.dtype, np.float32)
         centre = units.centre.astype(exact)
         factor = np.where(units.used, 1 / units.scale, np.nan).astype(exact)
+        limits = np.array([] if units.spike_limits is None else units.spike_limits, np.float32)
+        source = self._step, centre, factor, limits, levelled
         row, full, gaps = np.empty(self.frames, np.float32), units.used.sum(), False
         for start in range(0, len(self.sites), size):
             offsets = self._offsets[start : start + size]
@@ -160,7 +190,7 @@ class Curves:
             level, count = np.empty((2, len(offsets)), np.float32)
             while True:  # Expect gaps if the last tile had some; go round again if that was wrong.
                 seen = np.empty((len(offsets) * gaps, self.frames), np.float32)
-                _load(self._flat, offsets, self._step, centre, factor, levelled, row, y, squares, seen, level, count)
+                _load(self._flat, offsets, *source, row, y, squares, seen, level, count)
                 gaps = bool(count.min() < full)
                 if len(seen) or not gaps:
                     break

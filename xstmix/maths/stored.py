@@ -54,6 +54,8 @@ def as_arrays(model: Model) -> dict[str, np.ndarray]:
         arrays["directions"] = directions.vectors
         arrays["direction_precision"] = directions.precision / units.scale**2
         arrays["direction_kind"] = np.array([KINDS.index(kind) for kind in directions.kinds], np.int8)
+    if units.spike_limits is not None:
+        arrays["spike_limits"] = units.spike_limits.astype(float) * units.scale
     if model.basis is not None:
         arrays["basis"] = model.basis
     return {name: np.array(value) for name, value in (arrays | _prior_arrays(model.prior, model.K)).items()}
@@ -61,7 +63,8 @@ def as_arrays(model: Model) -> dict[str, np.ndarray]:
 
 def from_arrays(arrays: Mapping[str, np.ndarray], coupling: Coupling) -> Model:
     scale, variance = float(arrays["scale"]), arrays["variance"]
-    units = Units(arrays["centre"], scale, arrays["frame_used"].astype(bool), arrays["frame_seconds"])
+    limits = arrays["spike_limits"] / scale if "spike_limits" in arrays else None
+    units = Units(arrays["centre"], scale, arrays["frame_used"].astype(bool), arrays["frame_seconds"], limits)
     directions = Directions.none(len(units.used))
     if "directions" in arrays:
         kinds = tuple(KINDS[code] for code in arrays["direction_kind"])

@@ -25,7 +25,7 @@ def _settled(sample: Sample, spec: Spec, nuisance: set[str], variance: np.ndarra
         sample = sample.of(sample.voxels[~lone])
     sizes = np.ones(model.K)
     for _ in range(3):
-        z = sample.posterior(replace(model, prior=spec.prior_for(sizes, pull)))
+        z = sample.weighed(replace(model, prior=spec.prior_for(sizes, pull)))[0]
         model, sizes = maximise(model, sample.sums(model, z)), z.sum(axis=1)
         if spec.fixed_pull is None:
             pull = estimate_pull(sample, sample.placed(z), sample.placed(sample.loglik(model)))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xstmix.maths.model import DRIFT, LEARNED, LEVEL, Model
+from xstmix.maths.model import DRIFT, LEARNED, LEVEL, Directions, Model
 from xstmix.maths.mstep import FLOOR
 from xstmix.search.projection import leading
 from xstmix.search.sample import Sample
@@ -107,6 +107,35 @@ def unexplained(sample: Sample, model: Model, z: np.ndarray) -> set[str]:
     blurred = sample.picked(sample.lattice.blur(sample.placed(probes @ residuals.T), 2))
     power = np.quantile(blurred[:, :: sample.n // _SOME + 1] ** 2, 0.7, axis=1).reshape(len(trends), -1)
     return {name for name, (along, *across) in zip(trends, power, strict=True) if along > 2.2 * np.mean(across) + FLOOR}
+
+
+def explained(sample: Sample, model: Model, z: np.ndarray, names: set[str]) -> set[str]:
+    """Those of the named trends that vary little more within the clusters than the noise makes them."""
+    step, found, trends = sample.n // _SOME + 1, set(), _trends(sample)
+    for name in names:
+        bare = replace(model, directions=model.directions.without(name).without(LEARNED), gain=0.0)
+        seen = sample.tile(bare.levelled).seen
+        expected = (1 if seen is None else seen[::step]) * model.variance.mean(axis=0) @ trends[name] ** 2
+        ratio = _variance((sample.residuals(bare, z, step) @ trends[name]) ** 2 / np.maximum(expected, 1e-30))
+        if ratio < 2.5 and name not in unexplained(sample, bare, z):
+            found.add(name)
+    return found
+
+
+def sliced_direction(model: Model, sizes: np.ndarray) -> Directions | None:
+    """The main learned direction with the whole of its variance, if the clusters do little but slice it."""
+    learned = np.flatnonzero(model.directions.of(LEARNED))
+    if not len(learned) or model.K < 2:
+        return None
+    vector, precision = model.directions.vectors[learned[0]], model.directions.precision[learned[0]]
+    bare, shares = replace(model, directions=model.directions.without(LEARNED)), sizes / sizes.sum()
+    gaps = model.shapes - shares @ model.shapes
+    dual = bare.precision_times(gaps)
+    norm = bare.precision_times(vector[None])[0] @ vector
+    along = shares @ (dual @ vector) ** 2 / norm
+    if along < 0.7 * shares @ np.vecdot(dual, gaps):
+        return None
+    return Directions.none(len(vector)).plus(LEARNED, vector, 1 / (1 / precision + along / norm))
 
 
 def _variance(squares: np.ndarray) -> float:

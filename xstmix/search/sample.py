@@ -71,6 +71,9 @@ class Sample:
             self._tiles[levelled] = next(Curves(self.voxels.values).tiles(self.units, levelled, self.n))[1]
         return self._tiles[levelled]
 
+    def in_units(self, units: Units) -> "Sample":
+        return Sample(self.voxels, self.patches, self.whole, self.lattice.coupling, units)
+
     @cached_property
     def observed(self) -> float:
         """The share of the samples that are not missing, on the used frames."""
@@ -126,12 +129,12 @@ class Sample:
     def loglik(self, model: Model) -> np.ndarray:
         return Likelihood(model).score(self.tile(model.levelled)).loglik
 
-    def posterior(self, model: Model) -> np.ndarray:
-        """The posterior (K, n) after one sweep of the model's prior."""
+    def weighed(self, model: Model) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior (K, n) and each voxel's log evidence, after one sweep of the model's prior."""
         loglik = self.loglik(model)
         state = np.full((model.K, *self.lattice.shape), np.nan, np.float32)
         state[:, *self._places] = loglik
-        return weigh(loglik, np.ascontiguousarray(model.prior.sweep(state, None)[0][:, *self._places]))[0]
+        return weigh(loglik, np.ascontiguousarray(model.prior.sweep(state, None)[0][:, *self._places]))
 
     def sums(self, model: Model, z: np.ndarray) -> Sums:
         """The sufficient statistics for a given posterior (K, n)."""

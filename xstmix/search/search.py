@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from xstmix.maths.lattice import total_weight
-from xstmix.maths.model import DRIFT, FREE_GAIN, LEVEL, Model
+from xstmix.maths.model import FREE_GAIN, LEARNED, LEVEL, Directions, Model
 from xstmix.maths.mstep import maximise
 from xstmix.search import noise
 from xstmix.search.moves import Labelling, Moves
@@ -60,27 +60,63 @@ class Search:
         """Search with the nuisances that the data call for.
 
         A trend that jumps from voxel to voxel is a nuisance from the outset. One that is smooth may be the signal:
-        it becomes a nuisance if the clusters then leave much of it unexplained.
+        it becomes a nuisance if the clusters then leave much of it unexplained. Either is signal
+        after all if the final clusters explain it.
         """
         variance, nuisance, undecided = noise.nuisances(sample, self.spec)
         found = self._first(sample, nuisance, variance)
         while undecided and (failed := undecided & noise.unexplained(found.sample, found.model, found.z)):
             nuisance, undecided = nuisance | failed, undecided - failed
             found = self._first(sample, nuisance, variance)
+        if self.spec.noise == "shared" and found.pull < first_pull(self.spec) - 1e-9:
+            found = self._second_opinion(found, nuisance, variance)
         found = self.improve(found)
-        if found.model.K == 1 < self.most and self.spec.nuisance is None and nuisance & {LEVEL, DRIFT}:
-            found = self.improve(self._first(sample, set(), variance))  # the trends are all that differs
+        if self.spec.nuisance is None and nuisance and not self.spec.gain:
+            found = self._with_fewer_nuisances(found, nuisance, variance)
         return self.choose(found)
 
-    def _first(self, sample: Sample, nuisance: set[str], variance: np.ndarray | None) -> Found:
+    def _with_fewer_nuisances(self, found: Found, nuisance: set[str], variance: np.ndarray | None) -> Found:
+        alone = found.model.K == 1 < self.most  # then the trends are all that differs
+        if alone or found.pull < first_pull(self.spec) / 3:  # scattered clusters make any trend look rough
+            other = self.improve(self._first(found.sample, set(), variance))
+            better = other.model.K >= found.model.K and other.model.dispersion < 1.3
+            if alone or (better and noise.explained(other.sample, other.model, other.z, nuisance) == nuisance):
+                return other
+        if explained := noise.explained(found.sample, found.model, found.z, nuisance):
+            directions = self.spec.directions(found.sample.units, tuple(nuisance - explained))
+            return self.improve(replace(found, model=replace(found.model, directions=directions)))
+        return found
+
+    def _first(
+        self, sample: Sample, nuisance: set[str], variance: np.ndarray | None, learned: Directions | None = None
+    ) -> Found:
         spec = self.spec
-        if spec.robust and (lone := lone_voxels(sample, LEVEL in nuisance)).any():
+        if spec.robust and learned is None and (lone := lone_voxels(sample, LEVEL in nuisance)).any():
             sample = sample.of(sample.voxels[~lone])
         z = np.ones((1, sample.n), np.float32)
         model = spec.plain_model(sample.units, tuple(nuisance))
+        if learned:
+            model = replace(model, directions=model.directions.plus(LEARNED, learned.vectors, learned.precision))
+        model = replace(model, variance=model.variance if variance is None else variance)
         model = maximise(model, sample.sums(model, z))
         model = replace(model, variance=model.variance if variance is None else variance, gain=FREE_GAIN * spec.gain)
         return self._round(Found(sample, model, z, first_pull(spec)), first=True)[0]
+
+    def _second_opinion(self, found: Found, nuisance: set[str], variance: np.ndarray | None) -> Found:
+        """Where the clusters slice one rough direction, start again with that as each voxel's own, and compare."""
+        sample = found.sample
+        sliced = noise.sliced_direction(noise.with_learned(sample, found.model, found.z), found.z.sum(axis=1))
+        if sliced is None:
+            return found
+
+        def evidence(option: Found) -> float:
+            model = noise.with_learned(sample, option.model, option.z)
+            model = maximise(model, sample.sums(model, option.z))
+            prior = replace(self.spec, prior="potts").prior_for(option.z.sum(axis=1), option.pull)
+            return float(sample.weighed(replace(model, prior=prior))[1].mean(dtype=float))
+
+        other = self._first(sample, nuisance, variance, sliced)
+        return max(found, other, key=evidence)
 
     def improve(self, found: Found) -> Found:
         for _ in range(_ROUNDS):

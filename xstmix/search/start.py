@@ -14,6 +14,7 @@ from xstmix.search.paper import kmeans_start
 from xstmix.search.sample import Sample
 from xstmix.search.search import Found, Search, differ
 from xstmix.search.spec import Spec
+from xstmix.search.spikes import artefact_frames, with_spike_limits
 from xstmix.search.strength import with_tuned_sweeps
 
 _CLEAR = 0.05  # the share of a cluster that may depend on the neighbours
@@ -47,12 +48,23 @@ def _completed(found: Found, spec: Spec, voxels: int) -> Start:
     return Start(found, model, sizes, doubt < _CLEAR)
 
 
+def _searched(sample: Sample, spec: Spec) -> Found:
+    """Search, and again without any frame that alone makes a cluster, unless that leaves fewer clusters."""
+    found = Search(spec).run(sample)
+    if spec.robust and (frames := artefact_frames(found.model)).any() and frames.sum() <= 2:
+        again = Search(spec).run(sample.in_units(replace(sample.units, used=sample.units.used & ~frames)))
+        return again if again.model.K >= found.model.K else found
+    return found
+
+
 def start(sample: Sample, spec: Spec, voxels: int) -> Start:
     """`voxels` is the size of the whole from which the sample was drawn."""
+    if spec.robust and (units := with_spike_limits(sample)):
+        sample = sample.in_units(units)
     if spec.curves is not None:
         found = given_start(sample, spec)
     elif spec.start == "search":
-        found = Search(spec).run(sample)
+        found = _searched(sample, spec)
     elif len(spec.Ks) == 1:
         found = kmeans_start(sample, spec)
     else:
@@ -68,7 +80,7 @@ def restart(old: Start, spec: Spec, voxels: int, more: Voxels) -> Start | None:
     sample = sample.of(sample.voxels + more[~known])
     if spec.robust:
         sample = sample.of(sample.voxels[~lone_voxels(sample, old.model.levelled)])
-    z = sample.posterior(old.model)
+    z = sample.weighed(old.model)[0]
     search = Search(spec)
     found = search.improve(replace(old.found, sample=sample, z=z))
     return _completed(search.choose(found), spec, voxels) if differ(found.z, z) else None
