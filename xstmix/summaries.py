@@ -37,6 +37,16 @@ def curve_table(result: xr.Dataset) -> pd.DataFrame:
     return table
 
 
+def agreement(labels: xr.DataArray, truth: xr.DataArray) -> float:
+    """The share of the voxels with `truth` above 0 that are labelled right, under the best pairing of numbers."""
+    from scipy.optimize import linear_sum_assignment
+
+    known = truth.values > 0
+    table = pd.crosstab(truth.values[known], labels.transpose(*truth.dims).values[known])
+    pairs = table.drop(columns=0, errors="ignore").to_numpy()
+    return float(pairs[linear_sum_assignment(pairs, maximize=True)].sum() / known.sum())
+
+
 def table_times(coord: xr.DataArray) -> np.ndarray:
     """Seconds where the coordinate is a duration in a known unit, else its values as they are."""
     in_seconds = coord.dtype.kind == "m" or (coord.dtype.kind in "iuf" and seconds_per(coord.attrs.get("units")))

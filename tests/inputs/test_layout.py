@@ -49,6 +49,13 @@ def test_unclear_roles_name_the_option_that_settles_them(data, message):
         find_layout(data)
 
 
+def test_stacked_voxels_can_be_unstacked_and_saved(tmp_path):
+    result = xstmix.fit(scan().stack(voxel=("x", "y", "z")), 3, prior=None)
+    np.testing.assert_array_equal(result["labels"].unstack(), TRUTH)
+    (path,) = xstmix.save(result, tmp_path / "model.zarr")
+    np.testing.assert_array_equal(xstmix.open(path)["x"], result["x"])
+
+
 def test_spacing_is_in_millimetres():
     data = blank(x=3, y=4, time=2).assign_coords(x=("x", [0, 0.2, 0.4], {"units": "cm"}), y=[9, 6, 3, 0])
     assert find_layout(data).spacing == pytest.approx((1, 3, 2))

@@ -38,6 +38,11 @@ def test_a_column_of_remarks_is_left_out_with_a_warning(tmp_path):
     assert names == ["a", "b"]
 
 
+def test_dates_count_from_the_first(tmp_path):
+    times = read("time,a\n2020-02-28,1\n2020-02-29 12:00:00,2\n2020-03-01,3\n", tmp_path)[2]
+    assert (times / 86400).tolist() == [0, 1.5, 2]
+
+
 def test_a_table_with_no_header(tmp_path):
     np.testing.assert_array_equal(read("1.5 -2\nnan 4000\n0.25 6\n", tmp_path)[0], EXPECTED)
 

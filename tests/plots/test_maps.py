@@ -60,6 +60,8 @@ def test_the_default_planes_pass_through_a_small_cluster():
 def test_a_slice_has_its_first_row_on_top_unless_coordinates_say_otherwise():
     flat = scan().isel(z=2)
     np.testing.assert_array_equal(shown(labelled(flat).stmix.plot().axes[0]), TRUTH[:, :, 2].T)
+    unnamed = flat.rename(x="dim_0", y="dim_1")
+    np.testing.assert_array_equal(shown(labelled(unnamed).stmix.plot().axes[0]), TRUTH[:, :, 2])
     for step, expected in [(1, np.rot90(TRUTH[:, :, 2])), (-1, TRUTH[:, :, 2].T)]:
         placed = flat.rename(x="lon", y="lat").assign_coords(lat=step * np.arange(11))
         np.testing.assert_array_equal(shown(labelled(placed).stmix.plot().axes[0]), expected)

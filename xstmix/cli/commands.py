@@ -17,6 +17,7 @@ from xstmix.io.derivatives import file_name, possible_names
 from xstmix.io.names import distinct_stems
 from xstmix.io.publishing import check_targets, publish
 from xstmix.io.tsv import write_tsv
+from xstmix.summaries import agreement
 
 Outcome = tuple[str, list[Path]]
 
@@ -58,7 +59,7 @@ def demo(job: Job, notes: list[str]) -> Outcome:
     example = xstmix.datasets.perfusion()
     truth = example["truth"].values
     result = xstmix.fit(example, len(np.unique(truth[truth > 0])), progress=False)
-    right = _agreement(truth, result["labels"].transpose(*example["truth"].dims).values)
+    right = agreement(result["labels"], example["truth"])
     line = f"{_describe_clusters(result)}; {right:.1%} agree with the generated truth"
     return line, _save(job, result, example["signal"], notes)
 
@@ -111,12 +112,3 @@ def _save(job: Job, result: xr.Dataset, scan: xr.DataArray, notes: list[str]) ->
 
 def _describe_clusters(result: xr.Dataset) -> str:
     return f"{result.sizes['cluster']} clusters over {int(result['voxels'].sum()):,} voxels"
-
-
-def _agreement(truth: np.ndarray, labels: np.ndarray) -> float:
-    """The share of voxels that are right, under the best pairing of labels."""
-    from scipy.optimize import linear_sum_assignment
-
-    table = np.zeros((int(truth.max()) + 1, int(labels.max()) + 1))
-    np.add.at(table, (truth[truth > 0], labels[truth > 0]), 1)
-    return float(table[linear_sum_assignment(table, maximize=True)].sum() / table.sum())

@@ -13,6 +13,11 @@ import numpy as np
 import xarray as xr
 
 AXES = ("x", "y", "z")
+WORLD_AXES = {
+    **dict.fromkeys(("x", "i", "lon", "longitude", "col", "column", "width"), 0),
+    **dict.fromkeys(("y", "j", "lat", "latitude", "row", "height"), 1),
+    **dict.fromkeys(("z", "k"), 2),
+}
 MILLIMETRES = {"km": 1e6, "m": 1e3, "meter": 1e3, "metre": 1e3, "cm": 10.0, "um": 1e-3, "µm": 1e-3, "micron": 1e-3}
 
 Axes = tuple[str | None, ...]
@@ -96,7 +101,7 @@ def step_of(data: xr.DataArray, dim: str) -> float:
 
 def geometry_from_coords(data: xr.DataArray, space: Sequence[str]) -> Geometry:
     """An axis-aligned placement from plain coordinates, for data that came from no image file."""
-    names = sorted(space, key=lambda dim: _RANK.get(dim.lower(), 3))
+    names = sorted(space, key=lambda dim: (WORLD_AXES.get(dim.lower(), 3), data.dims.index(dim)))
     affine = np.eye(4)
     for axis, dim in enumerate(names):
         coord = data[dim]
@@ -110,6 +115,3 @@ def placement(data: xr.DataArray, space: Sequence[str]) -> Geometry:
     """The geometry that `data` carries if it covers `space`, else one made from its coordinates."""
     geometry = geometry_of(data)
     return geometry if geometry and set(space) <= set(geometry.axes) else geometry_from_coords(data, space)
-
-
-_RANK = {"x": 0, "lon": 0, "longitude": 0, "col": 0, "column": 0, "y": 1, "lat": 1, "latitude": 1, "row": 1, "z": 2}

@@ -1,7 +1,7 @@
 """The way between a user's dimensions and the fixed form (image, n0, n1, n2[, time])."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,7 +40,7 @@ class Layout:
     spacing: tuple[float, float, float]
     shape: tuple[int, int, int, int]
     sizes: Mapping[str, int] = field(repr=False, compare=False)
-    coords: Mapping[Hashable, xr.Variable] = field(repr=False, compare=False)
+    coords: xr.Coordinates = field(repr=False, compare=False)
     attrs: Mapping[str, Any] = field(repr=False, compare=False)
 
     def to_canonical(self, data: xr.DataArray) -> Any:
@@ -82,11 +82,7 @@ def find_layout(
     padding = 3 - len(spatial)
     n0, n1, n2 = *[1] * padding, *(sizes[dim] for dim in spatial)
     d0, d1, d2 = *[1.0] * padding, *(step_of(data, dim) for dim in spatial)
-    coords = {
-        name: xr.Variable(coord.dims, coord.data, dict(coord.attrs))
-        for name, coord in data.coords.items()
-        if time not in coord.dims
-    }
+    coords = data.coords.to_dataset().drop_dims([time] if time else [], errors="ignore").drop_encoding().coords
     attrs = {"affine": np.ravel(data.attrs["affine"]).tolist()} if "affine" in data.attrs else {}
     shape = (math.prod(sizes[dim] for dim in images), n0, n1, n2)
     return Layout(images, spatial, time, (d0, d1, d2), shape, sizes, coords, attrs)

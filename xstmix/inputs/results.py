@@ -27,6 +27,8 @@ def as_result(obj: ResultLike) -> xr.Dataset:
         found = f"a Dataset of {list(obj.data_vars)}" if isinstance(obj, xr.Dataset) else f"a {type(obj).__name__}"
         raise ValueError(f"Expected the result of fit, predict or segment, found {found}. Call one of those first.")
     check_version(obj)
+    if "cluster" not in obj.dims:
+        raise ValueError("The result has lost its cluster dimension. Keep it by selecting a list: .sel(cluster=[2]).")
     return obj
 
 

@@ -35,6 +35,8 @@ def as_frame_table(obj: TableLike, n_frames: int | None, what: str) -> tuple[np.
         frame, times = _split_times(pd.DataFrame(obj), what)
     else:
         frame, times = _from_dataarray(xr.DataArray(np.asanyarray(obj)), n_frames, what)
+    if dates := [name for name, dtype in frame.dtypes.items() if dtype.kind in "mM"]:
+        raise ValueError(f"{what} has dates or durations in {dates}. Name that column time, or drop it.")
     try:
         values = frame.to_numpy(np.float64, copy=True, na_value=np.nan)
     except (TypeError, ValueError) as error:

@@ -14,6 +14,7 @@ from xstmix.errors import warn
 _MISSING = {"", "n/a", "na", "#n/a", "null", "none"}
 _COMMENT = re.compile(r"sep=|#(?!N/A|[A-Z/0]+[!?])")  # #N/A and #DIV/0! are a spreadsheet's cells
 _DECIMAL_COMMA = re.compile(r"[-−+]?\d*,\d+(?:[eE][-+]?\d+)?")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.]+)?")
 _THOUSANDS = re.compile(r"[-−+]?[1-9]\d{0,2},\d{3}")
 FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -44,16 +45,22 @@ def read_numbers(path: str | os.PathLike[str]) -> pd.DataFrame:
     keep = [
         n for n, name in enumerate(names) if _holds_data(name if has_header else None, [r[n] for _, r in rows], path)
     ]
-    values = np.empty((len(rows), len(keep)))
-    for row, (line, cells) in zip(values, rows, strict=True):
-        for place, column in enumerate(keep):
-            if (number := _number(cells[column])) is None:
-                raise ValueError(
-                    f"{path}: line {line}, column {names[column]!r}: {cells[column]!r} is not a number. Keep one "
-                    "header line with no title or units, and write numbers as in 1234.5, or n/a."
-                )
-            row[place] = number
-    return pd.DataFrame(values, columns=[names[n] for n in keep])
+    columns = {n: _column(names[n], {line: cells[n] for line, cells in rows}, path) for n in keep}
+    return pd.DataFrame(columns).set_axis([names[n] for n in keep], axis=1)
+
+
+def _column(name: str, cells: dict[int, str], path: object) -> np.ndarray:
+    """Numbers, or ISO dates, from the cell on each line."""
+    if cells and all(map(_ISO_DATE.fullmatch, cells.values())):
+        return np.array(list(cells.values()), "datetime64[us]")
+    numbers = {line: _number(cell) for line, cell in cells.items()}
+    for line, number in numbers.items():
+        if number is None:
+            raise ValueError(
+                f"{path}: line {line}, column {name!r}: {cells[line]!r} is not a number. Keep one header line with "
+                "no title or units, and write numbers as in 1234.5, or n/a."
+            )
+    return np.array(list(numbers.values()), float)
 
 
 def _holds_data(name: str | None, cells: list[str], path: object) -> bool:

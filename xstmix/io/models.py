@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
 
 from xstmix.inputs.chunks import grown_chunks
@@ -33,7 +34,9 @@ def write_netcdf(result: xr.Dataset, path: Path) -> None:
 
 def _storable(result: xr.Dataset) -> xr.Dataset:
     """Without the packing and chunks of the file that it came from, and with its coordinates in memory."""
-    return result.assign_coords({name: c.variable.compute() for name, c in result.coords.items()}).drop_encoding()
+    result = result.reset_index([dim for dim in result.dims if isinstance(result.indexes.get(dim), pd.MultiIndex)])
+    lazy = {name: coord.variable.compute() for name, coord in result.coords.items() if coord.chunks}
+    return result.assign_coords(lazy).drop_encoding()
 
 
 def _in_even_chunks(variable: xr.Variable) -> xr.Variable:

@@ -13,7 +13,7 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 from isal import igzip, isal_zlib
 from nibabel.openers import ImageOpener
@@ -21,6 +21,7 @@ from nibabel.openers import ImageOpener
 from xstmix.io.locations import Location
 
 GZIP_SUFFIXES = (".gz", ".mgz")
+DAMAGE: tuple[Any, ...] = (EOFError, zlib.error, isal_zlib.error, igzip.BadGzipFile)
 _MOST_COPIES = 128  # each holds a file descriptor, and macOS allows 256
 _IDLE_SECONDS = 300.0
 _STEP = 2**20
@@ -36,7 +37,7 @@ def open_stream(location: Location) -> Iterator[IO[bytes]]:
     """The file's content from its start, decompressed."""
     if location.url.lower().endswith(GZIP_SUFFIXES):
         with location.open() as packed, igzip.open(packed) as stream:
-            yield stream  # type: ignore[misc]
+            yield stream
     elif location.is_local:
         with ImageOpener(location.url) as opener:
             yield opener.fobj  # type: ignore[misc]
@@ -69,7 +70,8 @@ _copies_lock = threading.RLock()  # re-entrant: the collector may call `release`
 def plain_copy(key: Hashable, expire: bool) -> PlainCopy:
     """This process's copy for `key`. With `expire` it is released once it has lain unused for a few minutes."""
     with _copies_lock:
-        copy = _copies[key] = _copies.pop(key, None) or PlainCopy()
+        copy = _copies.setdefault(key, PlainCopy())
+        _copies.move_to_end(key)
         if len(_copies) > _MOST_COPIES:
             release(next(iter(_copies)))
         if expire:
@@ -128,7 +130,7 @@ def _unpack(location: Location, size: int) -> IO[bytes]:
             raise truncated(location, f"its header describes {size:,} bytes, but it holds {file.tell():,}")
     except BaseException as error:
         file.close()
-        if isinstance(error, EOFError | zlib.error | isal_zlib.error | igzip.BadGzipFile):
+        if isinstance(error, DAMAGE):
             raise truncated(location, str(error)) from None
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             raise no_room from None

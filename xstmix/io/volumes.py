@@ -1,13 +1,11 @@
 """Read NIfTI, and the other volumes that nibabel knows, as DataArrays."""
 
-import zlib
 from dataclasses import dataclass
 from typing import Any
 
 import nibabel
 import numpy as np
 import xarray as xr
-from isal import isal_zlib
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
@@ -18,10 +16,10 @@ from xstmix.inputs.geometry import AXES, grid_coords
 from xstmix.io.locations import Location
 from xstmix.io.sidecars import Sidecar, read_sidecar
 from xstmix.io.timing import Times, find_timing
-from xstmix.io.unpacking import open_stream, truncated
+from xstmix.io.unpacking import DAMAGE, open_stream, truncated
 from xstmix.io.voxels import ProxyArray, RawArray
 
-_BAD_HEADER: tuple[type[Exception], ...] = (EOFError, HeaderDataError, WrapStructError, zlib.error, isal_zlib.error)
+_BAD_HEADER: tuple[type[Exception], ...] = (*DAMAGE, HeaderDataError, WrapStructError)
 
 
 @dataclass(frozen=True)

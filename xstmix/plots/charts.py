@@ -88,6 +88,11 @@ def scores(result: ResultLike, *, ax: Axes | None = None) -> Figure:
     best = score.where(score["K"] == chosen, drop=True)
     ax.plot(best["K"].values, best.values, "o", markersize=12, markerfacecolor="none", markeredgecolor="#d55e00")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    # The scores near the best decide, and differ far less than those of a K that is much too small.
+    if (gaps := -score.values[score.values < 0]).size and gaps.max() > 30 * gaps.min():
+        nearest = 10 ** np.ceil(np.log10(max(gaps.min(), gaps.max() / 1e4)))
+        ax.set_yscale("symlog", linthresh=nearest)
+        ax.set_ylim(top=0.3 * nearest)
     ax.set_title(f"K = {chosen}", fontsize="medium")
     return root_of(ax)
 

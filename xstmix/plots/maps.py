@@ -96,6 +96,7 @@ def overview(
     *,
     cut: Mapping[str, int] | None = None,
     alpha: float = _ALPHA,
+    spread: bool = True,
     centre: bool = False,
 ) -> Figure:
     """The map of `labels` with the chart of `curves`, or for a segmentation of `volumes`, and their options."""
@@ -112,7 +113,7 @@ def overview(
     left, right = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     _draw_labels(left, sheet, result, alpha)
     if dynamic:
-        return charts.curves(result, centre=centre, ax=right.add_subplot())
+        return charts.curves(result, spread=spread, centre=centre, ax=right.add_subplot())
     return charts.volumes(result, ax=right.add_subplot())
 
 

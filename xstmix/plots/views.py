@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from nibabel.orientations import io_orientation
 
-from xstmix.inputs.geometry import geometry_of, placement, step_of
+from xstmix.inputs.geometry import WORLD_AXES, geometry_of, placement, step_of
 from xstmix.inputs.layout import Layout
 
 _SIDES = ("LR", "PA", "IS")
@@ -73,12 +73,15 @@ def _directions(labels: xr.DataArray, layout: Layout) -> list[Direction]:
         turns = np.array([[0, 1], [1, 1], [2, 1]])
     placed = geometry_of(labels) is not None
     anatomical = placed and any(geometry.header.get(f"{form}_code", 1) for form in ("qform", "sform"))
+    flat = not placed and len(layout.space) == 2
+    if flat and not any(dim.lower() in WORLD_AXES for dim in layout.space):
+        turns[:2, 0] = 1, 0  # rows, then columns
     found = {}
     for axis, (dim, (world, sign)) in enumerate(zip(geometry.axes, turns.astype(int), strict=True)):
         if dim in layout.space:
             step = float(np.linalg.norm(matrix[:3, axis])) if placed else step_of(labels, dim)
             # A picture with no coordinates has its first row at the top.
-            picture = not placed and axis == 1 and len(layout.space) == 2 and dim not in labels.coords
+            picture = flat and world == 1 and dim not in labels.coords
             found[world] = Direction(dim, sign < 0 or picture, step or 1.0, _SIDES[world] if anatomical else "")
     return [found[world] for world in sorted(found)]
 

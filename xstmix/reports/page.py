@@ -22,6 +22,7 @@ from xstmix.reports import facts
 from xstmix.reports.markup import Markup, definitions, picture, table, tag
 from xstmix.summaries import label_table
 
+_KEPT_ANATOMY = 2**27
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _METHODS = {
     "fit": "Clustering of time curves with a spatial prior, after Blekas et al. (2007)",
@@ -87,6 +88,8 @@ def write_report(result: xr.Dataset, path: Path, title: str, background: Backgro
 
 def _sections(result: xr.Dataset, counts: pd.DataFrame, background: BackgroundLike) -> Iterator[Markup]:
     anatomy = find_anatomy(result, background)
+    if anatomy is not None and anatomy.nbytes <= _KEPT_ANATOMY:
+        anatomy = anatomy.compute()  # once, for both maps
     yield tag("h2", "Labels")
     yield _map(plots.labels, result, anatomy, "The most probable label of each voxel.")
     yield _label_rows(counts)
