@@ -69,7 +69,7 @@ def segment(
     context
         Whether to learn from the scan which blends of tissue go with which neighbours.
     nuclei
-        Whether the thalamus, putamen and pallidum may be brighter than the cortex. Acts with ``"icbm152"`` only.
+        Whether the deep nuclei and the cerebellar cortex may be brighter than other GM. Acts with ``"icbm152"`` only.
     prior, smoothness
         ``"potts"`` or None, and its strength for each nearest neighbour: 0.06 with `context`, else 0.3.
     space

@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from xstmix.errors import XstmixWarning, warn
 from xstmix.tissue.atlas import Atlas
 from xstmix.tissue.grids import Grid
-from xstmix.tissue.learning import nuclei_depth
+from xstmix.tissue.learning import relearn
 from xstmix.tissue.model import Anatomy, Model
 from xstmix.tissue.options import Options
 from xstmix.tissue.sample import Sample
 
-_LEAST_AGREEMENT = 0.65
+_LEAST_AGREEMENT = 0.6  # real brains reach 0.75 to 0.95, and an atlas that lies back to front 0.55
+_USUAL_STRETCH, _LEAST_IF_STRETCHED = 1.3, 0.8  # a whole atlas can be squeezed into a part of a brain
 
 
 class RegistrationWarning(XstmixWarning):
@@ -25,23 +28,23 @@ def with_atlas(model: Model, sample: Sample, atlas: Atlas, options: Options) -> 
     from xstmix.tissue import registration
 
     at = sample.grid.positions
-    x = model.corrected(sample.values, at)
-    depth = registration.depth_of(model.local(x, at, model.scale.typical(x)))
+    x = model.correction(sample.values, at)[0]
+    depth = np.nan_to_num(np.interp(x, model.brain.means[0, :, 0], [0, 1, 2])).astype(np.float32)
     if atlas.affine is None:
         grid, maps = Grid((0, 0, 0), (1, 1, 1), atlas.maps.shape[1:]), atlas.maps
         score = registration.agreement(grid.interpolate(maps, at), depth, sample.steps)
         return replace(model, anatomy=Anatomy.of(grid, maps, options.atlas_weight)), score
     try:
-        maps = registration.register(atlas, depth, sample.steps)
+        maps, stretch = registration.register(atlas, depth, sample.steps)
     except RuntimeError as error:
         return _without(model, f"SimpleITK reported: {str(error).strip().splitlines()[-1]}"), 0.0
     score = registration.agreement(maps, depth, sample.steps)
-    if score < _LEAST_AGREEMENT:
-        return _without(model, f"it correlates with the tissues at {score:.2f}, below {_LEAST_AGREEMENT}"), score
-    anatomy = Anatomy.of(sample.grid, maps, options.atlas_weight)
-    if options.nuclei:
-        anatomy = replace(anatomy, nuclei_depth=nuclei_depth(model, sample, anatomy.nuclei))
-    return replace(model, anatomy=anatomy), score
+    least = _LEAST_AGREEMENT if stretch < _USUAL_STRETCH else _LEAST_IF_STRETCHED
+    if not score >= least:
+        return _without(model, f"it correlates with the tissues at {score:.2f}, below {least}"), score
+    if options.nuclei and len(regions := maps[3:]):
+        model = relearn(model, sample, regions, options)
+    return replace(model, anatomy=Anatomy.of(sample.grid, maps, options.atlas_weight)), score
 
 
 def _without(model: Model, reason: str) -> Model:

@@ -7,15 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from xstmix.tissue.myelin import outline
 from xstmix.tissue.sample import BRAIN_LENGTH
-
-# Centre and half-axes in MNI mm, and the turn about the vertical in degrees, of ellipsoids round the right nuclei.
-_NUCLEI = {"thalamus": ((11, -19, 6), (14, 20, 13), 20), "putamen and pallidum": ((24, 0, 1), (11, 23, 15), 20)}
 
 
 @dataclass(frozen=True)
 class Atlas:
-    """Maps (4, n0, n1, n2), 0 outside the brain: the probabilities of CSF, GM and WM, then of the deep grey nuclei.
+    """Maps (M, n0, n1, n2), 0 outside the brain: the probabilities of CSF, GM and WM, then any regions of `myelin`.
 
     `affine` places them in mm. If it is None, they already lie on the grid of the scan.
     """
@@ -37,7 +35,7 @@ class Atlas:
         if affine is not None:
             spans = [np.ptp(index) + 1 for index in np.nonzero(total > 0.5 * total.max())]
             affine = np.diag([*[BRAIN_LENGTH / (spans * np.linalg.norm(affine[:3, :3], axis=0)).max()] * 3, 1]) @ affine
-        return cls(np.concatenate([np.maximum(maps, 0) / total.max(), np.zeros_like(maps[:1])]), affine, name)
+        return cls(np.maximum(maps, 0) / total.max(), affine, name)
 
 
 def require(*packages: str) -> None:
@@ -60,11 +58,11 @@ def icbm152() -> Atlas:
     affine = affine @ np.array([[2, 0, 0, 0.5], [0, 2, 0, 0.5], [0, 0, 2, 0.5], [0, 0, 0, 1]])
     tissues = np.stack([np.maximum(1 - grey - white, 0), grey, white])
     tissues *= brain / tissues.sum(0)
-    return Atlas(np.concatenate([tissues, _nuclei(tissues, affine)[None]]).astype(np.float32), affine, "icbm152")
+    return Atlas(np.concatenate([tissues, outline(tissues[2], affine)]).astype(np.float32), affine, "icbm152")
 
 
 def _read(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """One map at 1 mm. Importing nilearn takes longer than a segmentation, so its file is read directly if it is there."""
+    """One map at 1 mm. Importing nilearn takes longer than a segmentation, so its file is read directly if found."""
     import nibabel
 
     spec = importlib.util.find_spec("nilearn")
@@ -83,15 +81,3 @@ def _halved(values: np.ndarray) -> np.ndarray:
     for _ in range(3):
         values = np.moveaxis(np.add(values[:-1:2], values[1::2], dtype=np.float32), 0, -1)
     return values / 8
-
-
-def _nuclei(tissues: np.ndarray, affine: np.ndarray) -> np.ndarray:
-    """The thalamus, putamen and pallidum. ICBM152 calls them half white, so a little grey near them is enough."""
-    x, y, z = np.ix_(*(affine[i, 3] + affine[i, i] * np.arange(n) for i, n in enumerate(tissues.shape[1:])))
-    near = np.zeros(tissues.shape[1:])
-    for centre, half, turn in _NUCLEI.values():
-        dx, dy, cos, sin = np.abs(x) - centre[0], y - centre[1], np.cos(np.radians(turn)), np.sin(np.radians(turn))
-        offsets = cos * dx + sin * dy, cos * dy - sin * dx, z - centre[2]
-        radius = np.sqrt(sum((offset / length) ** 2 for offset, length in zip(offsets, half, strict=True)))
-        near = np.maximum(near, np.clip((1.15 - radius) / 0.2, 0, 1))
-    return near * np.clip((0.88 - tissues[2]) / 0.2, 0, 1)

@@ -16,7 +16,7 @@ from xstmix.tissue.mixtures import Mixtures, fit_contexts
 from xstmix.tissue.windows import Bins
 
 REACH = 2  # voxels
-_KNOTS = 5  # the regression's coefficients vary with the local intensity, linearly between this many values
+_KNOTS = 8  # the regression's coefficients vary with the local intensity, linearly between this many values
 _LEVELS = 48
 _AT_ONCE = 8192  # voxels, to stay in the cache
 
@@ -56,7 +56,7 @@ class Context:
     mixtures: Mixtures
 
     @classmethod
-    def learn(cls, features: np.ndarray, values: np.ndarray, means: np.ndarray) -> "Context":
+    def learn(cls, features: np.ndarray, values: np.ndarray, means: np.ndarray, dry: bool) -> "Context":
         """From the `features` (F, n) and `values` (D, n) of some voxels, and a guess of the tissue `means` (3, D)."""
         knots = np.linspace(means[0, 0], means[2, 0] + 0.05, _KNOTS, dtype=np.float32)
         size = len(features)
@@ -76,7 +76,7 @@ class Context:
         bins = Bins.of(values)
         cells = _level(edges, predicted) * len(bins.points) + bins.index
         counts = np.bincount(cells, minlength=_LEVELS * len(bins.points)).reshape(_LEVELS, -1)
-        return cls(knots, coefficients, edges, fit_contexts(bins.points, counts, means))
+        return cls(knots, coefficients, edges, fit_contexts(bins.points, counts, means, dry))
 
     def choose(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mixture (n, 1) of each voxel with these `features` (F, n), and its weight."""

@@ -21,16 +21,17 @@ from xstmix.tissue.atlas import Atlas
 from xstmix.tissue.bias import Field
 from xstmix.tissue.context import REACH, Context
 from xstmix.tissue.grids import Grid, Positions
-from xstmix.tissue.learning import bias_field, check_sample, learn
+from xstmix.tissue.learning import bias_field, learn
 from xstmix.tissue.model import Model
 from xstmix.tissue.options import Options
-from xstmix.tissue.sample import Sample, plan_sample
+from xstmix.tissue.sample import Sample, check_sample, plan_sample, without_air
 from xstmix.tissue.skull import check_stripped
 
 Array = np.ndarray | da.Array
 
 _BLOCK = 2**21  # voxels
-_SWEEPS = 4
+_PLENTY = 150_000  # points of the sample, beyond which half of them serve to learn the context
+_SWEEPS, _WEAK = 4, 0.1  # a weaker Potts prior has settled after one sweep
 _DIAGONALS = 0.2  # scales the Potts prior's weight on diagonal neighbours, which would wear the thin cortex away
 
 
@@ -62,6 +63,7 @@ def segment_scan(
     check_sample(sample)
     if mask is None:
         check_stripped(sample.values[0])
+    sample = without_air(sample)
     model, agreement = learn(sample, options), np.nan
     if atlas is not None:
         atlas = replace(atlas, maps=atlas.maps[:, *box]) if atlas.affine is None else atlas
@@ -144,10 +146,15 @@ def _positions(region: Region, axes: tuple[int, ...] = ()) -> Positions:
 
 
 def _context(workspace: Workspace, haloed: da.Array, chunks: Chunks, model: Model, sample: Sample) -> Context:
-    x = model.corrected(sample.values, sample.grid.positions)
-    describe = partial(_features, model, sample.grid, model.scale.typical(x))
+    x = model.correction(sample.values, sample.grid.positions)
+    chosen = model.correction.scale.typical(x)
+    if np.count_nonzero(chosen) > _PLENTY:
+        chosen &= sum(np.indices(chosen.shape, sparse=True)) % 2 == 0
+    describe = partial(_features, model, sample.grid, chosen)
     points, features = zip(*workspace.reduce(describe, [haloed], chunks, operator.add), strict=True)
-    return Context.learn(np.concatenate(features, 1), x[:, *np.concatenate(points, 1)], model.brain.means[0])
+    return Context.learn(
+        np.concatenate(features, 1), x[:, *np.concatenate(points, 1)], model.brain.means[0], model.design.dry
+    )
 
 
 def _features(model: Model, grid: Grid, typical: np.ndarray, region: Region, block: np.ndarray) -> Output:
@@ -172,7 +179,8 @@ def _classify(
     pi = None
     if strength > 0:
         coupling = tuple(_DIAGONALS * weight for weight in coupling_of(tuple(map(sum, chunks)), spacing))
-        pi = in_chunks(sweep(workspace, Potts(strength, coupling, _SWEEPS), loglik, None, chunks)[0], chunks)
+        prior = Potts(strength, coupling, 1 if strength < _WEAK else _SWEEPS)
+        pi = in_chunks(sweep(workspace, prior, loglik, None, chunks)[0], chunks)
     z, counts = workspace.keep(_posterior, [in_chunks(loglik, chunks), pi], chunks, cell)
     return in_chunks(z, chunks)[:, 0], counts
 

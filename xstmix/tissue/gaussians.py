@@ -43,7 +43,7 @@ class Moments:
     def of(cls, points: np.ndarray, weights: np.ndarray) -> "Moments":
         """Add up `points` (N, D) with `weights` (W, J, N)."""
         d = points.shape[1]
-        sums = (weights.reshape(-1, len(points)) @ monomials(points).T).reshape(*weights.shape[:2], -1)
+        sums = (weights.reshape(-1, len(points)) @ monomials(points).T).reshape(*weights.shape[:2], -1).astype(float)
         return cls(sums[..., 0], sums[..., 1 : 1 + d], sums[..., 1 + d :].reshape(*weights.shape[:2], d, d))
 
 
@@ -68,8 +68,9 @@ def responsibilities(coefficients: np.ndarray, points: np.ndarray, counts: np.nd
 
 
 def expect(components: Components, points: np.ndarray, counts: np.ndarray) -> Moments:
-    """The variational E-step, for `counts` (W, N) of `points` (N, D)."""
-    coefficients = components.coefficients()
+    """The variational E-step, for `counts` (W, N) of `points` (N, D). With float32 counts it works in float32."""
+    dtype = np.result_type(counts.dtype, np.float32)
+    coefficients, points = components.coefficients().astype(dtype), points.astype(dtype)
     coefficients = np.broadcast_to(coefficients, (len(counts), *coefficients.shape[1:]))
     return Moments.of(points, responsibilities(coefficients, points, counts))
 

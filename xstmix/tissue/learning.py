@@ -1,102 +1,110 @@
 """Learn the model of a scan from a bounded sample of it."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from xstmix.maths.lattice import Lattice, coupling_of
 from xstmix.tissue.bias import Field
 from xstmix.tissue.grids import pick, place
-from xstmix.tissue.mixtures import Kind, fit_windows
-from xstmix.tissue.model import Model
+from xstmix.tissue.mixtures import Design, fit_windows, lacks_csf
+from xstmix.tissue.model import Correction, Model
+from xstmix.tissue.myelin import Myelin
 from xstmix.tissue.options import Options
 from xstmix.tissue.sample import BRAIN_LENGTH, Sample
 from xstmix.tissue.scale import Scale
 from xstmix.tissue.windows import Bins, cover, histograms
 
-_LEAST_VOXELS = 100
-_GAIN_PRECISION = 5e5
-_PURE_PRECISION = 5e5
-_PURITY = 8
-_REF = 2
-_OR = 0.3
+_PRECISION = 5e5  # of the mean log-gain over the brain; with the field's prior, it sets how smooth the field is
+_PURITY = 8  # a voxel counts towards the field by this power of its tissue's share among its neighbours
+_ROUGH, _SETTLED = 0.04, 0.008  # a stage is repeated until it changes the log-gain by less than this, r.m.s.
+_MOST_ROUNDS = 5
 
 
 def learn(sample: Sample, options: Options) -> Model:
     """Fit windows from wide to narrow. All but the last serve to remove the bias field; the last ones classify."""
-    scale, at = Scale.of(sample.values), sample.grid.positions
-    field = Field.flat(sample.grid, sample.spacing, len(sample.values))
-    inside = np.isfinite(sample.values).all(0)
-    for width in options.windows[:-1]:
-        model = _fit(sample, scale, field, width, options.mixture)
-        means = model.brain.means[0]
-        gain = (model.windows.means * means).sum(1) / (means * means).sum(0)
-        log_gain = model.centres.interpolate(np.log(gain.clip(0.5, 2)).T.reshape(-1, *model.centres.shape), at)
-        field = field.fitted(at, field.log_gain(at) + log_gain, inside * (_GAIN_PRECISION / inside.sum()))
-    if len(options.windows) > 1:
-        for _ in range(_REF):
-            field = _measure_field(_fit(sample, scale, field, None, options.mixture), sample, scale)
-    return _fit(sample, scale, field, options.windows[-1] if options.windows else None, options.mixture)
+    scale = Scale.of(sample.values)
+    model = _learn(sample, scale, Design(options.mixture), options.windows)
+    if options.mixture != "free" and lacks_csf(model.brain, scale.zero[0]):
+        return _learn(sample, scale.from_zero(scale.zero < 0.5), Design(options.mixture, dry=True), options.windows)
+    return model
+
+
+def relearn(model: Model, sample: Sample, regions: np.ndarray, options: Options) -> Model:
+    """Allow for bright grey matter in `regions`. It passes for dark WM at first, and so has misled the field."""
+    correction, means = model.correction, model.brain.means[0]
+    for _ in range(2):
+        myelin = Myelin.measure(sample.grid, regions, correction(sample.values, sample.grid.positions)[0], means)
+        if myelin is None:
+            break
+        if len(options.windows) > 1:
+            model = replace(model, correction=replace(correction, myelin=myelin))
+            correction = replace(correction, field=_measure_field(model, sample))
+        model = _fit(sample, replace(correction, myelin=myelin), model.design, options.windows[-1:])
+    return model
 
 
 def bias_field(model: Model, sample: Sample) -> tuple[Field, np.ndarray]:
     """The field to divide the scan by, with a geometric mean of 1 over the brain, and the tissue means (3, D) then."""
-    grey = model.scale.origin + model.scale.unit * model.brain.means[0, 1].reshape(-1, 1, 1, 1)
-    magnitude = grey > 0.2 * model.scale.unit  # else the scan was centred, and its zero means nothing
-    scale = Scale(np.where(magnitude, 0, model.scale.origin), model.scale.unit)
-    field = _measure_field(model, sample, scale)
-    inside = np.isfinite(sample.values[0])
-    level, model_level = (f.log_gain(sample.grid.positions)[:, inside].mean(1) for f in (field, model.field))
-    means = model.scale.origin.ravel() + model.scale.unit.ravel() * np.exp(model_level) * model.brain.means[0]
-    return field.scaled(-level), means
+    scale, means = model.correction.scale, model.brain.means[0]
+    magnitude = means[1] - scale.zero > 0.2  # else the scan was centred, and its zero means nothing
+    field = _measure_field(model, sample, scale.from_zero(magnitude))
+    sites = np.flatnonzero(np.isfinite(sample.values[0]))
+    level, own = (pick(f.log_gain(sample.grid.positions), sites).mean(1) for f in (field, model.correction.field))
+    return field.scaled(-level), scale.origin.ravel() + scale.unit.ravel() * np.exp(own) * means
 
 
-def nuclei_depth(model: Model, sample: Sample, nuclei: np.ndarray) -> float:
-    """How far the brightness of the deep grey `nuclei` lies from the cortex's towards that of WM."""
-    x = model.scale.corrected(sample.values, model.field, sample.grid.positions)[0]
-    _, grey, white = model.brain.means[0, :, 0]
-    depth = (x[(nuclei > 0.5) & np.isfinite(x)] - grey) / (white - grey)
-    depth = depth[depth > -0.5]
-    typical = np.quantile(depth, NQ) if len(depth) else 0.0
-    return float(np.clip(2 * typical - 0.55, 0, min(typical, 0.7)))
-
-
-NQ = 0.4
-
-
-def check_sample(sample: Sample) -> None:
-    """Raise unless there are enough voxels, and enough contrast, for three tissues."""
-    count = np.isfinite(sample.values).all(0).sum()
-    if count < _LEAST_VOXELS:
-        raise ValueError(
-            f"Found {count} voxels with data in every channel, but three tissues need at least {_LEAST_VOXELS}. "
-            "Check the mask, and that the scan is not empty."
-        )
-
-
-def _fit(sample: Sample, scale: Scale, field: Field, width: float | None, kind: Kind) -> Model:
+def _learn(sample: Sample, scale: Scale, design: Design, widths: tuple[float, ...]) -> Model:
     at = sample.grid.positions
-    x = scale.corrected(sample.values, field, at)
-    sites = np.flatnonzero(scale.typical(x))
-    centres = cover(sample.grid, sample.spacing, np.inf if width is None else width * BRAIN_LENGTH)
+    field = Field.flat(sample.grid, sample.spacing, len(sample.values))
+    sites = np.flatnonzero(np.isfinite(sample.values).all(0))
+    stages: list[tuple[tuple[float, ...], Callable[[Model, Sample], Field], float]]
+    stages = [((width,), _follow_windows, _ROUGH) for width in widths[:-1]]
+    for width, improve, tolerance in [*stages, ((), _measure_field, _SETTLED)] if stages else []:
+        for _ in range(_MOST_ROUNDS):
+            old, field = field, improve(_fit(sample, Correction(scale, field), design, width), sample)
+            if pick(field.log_gain(at) - old.log_gain(at), sites).std(1).max() < tolerance:
+                break
+    return _fit(sample, Correction(scale, field), design, widths[-1:])
+
+
+def _fit(sample: Sample, correction: Correction, design: Design, width: tuple[float, ...]) -> Model:
+    """With windows of the one `width` given, or else with one window over the whole brain."""
+    at = sample.grid.positions
+    x = correction(sample.values, at)
+    sites = np.flatnonzero(correction.scale.typical(x))
+    centres = cover(sample.grid, sample.spacing, BRAIN_LENGTH * min(width, default=np.inf))
     bins = Bins.of(pick(x, sites))
-    brain, windows = fit_windows(kind, bins.points, histograms(centres, at, sites, bins))
+    brain, windows = fit_windows(design, bins.points, histograms(centres, at, sites, bins))
     axes = tuple(axis for axis, n in enumerate(sample.grid.shape) if n > 1)
-    return Model(scale, field, centres, brain, windows, axes, 1.0 if kind == "free" else 0.5)
+    return Model(correction, design, centres, brain, windows, axes)
 
 
-def _measure_field(model: Model, sample: Sample, scale: Scale) -> Field:
+def _follow_windows(model: Model, sample: Sample) -> Field:
+    """Fit the field to the gains of the windows: how much brighter than the whole brain's their tissues are."""
+    at, field, means = sample.grid.positions, model.correction.field, model.brain.means[0]
+    gain = (model.windows.means * means).sum(1) / (means * means).sum(0)
+    log_gain = model.centres.interpolate(np.log(gain.clip(0.5, 2)).T.reshape(-1, *model.centres.shape), at)
+    inside = np.isfinite(sample.values).all(0)
+    return field.fitted(at, field.log_gain(at) + log_gain, inside * (_PRECISION / inside.sum()))
+
+
+def _measure_field(model: Model, sample: Sample, scale: Scale | None = None) -> Field:
     """Fit the field to GM and WM voxels that are surrounded by their own tissue, and so are likely to be pure."""
-    at = sample.grid.positions
-    x = model.corrected(sample.values, at)
-    used = model.scale.typical(x)
-    tissues = model.local(x, at, used)[1:]
+    at, field, myelin = sample.grid.positions, model.correction.field, model.correction.myelin
+    tissues = model.tissues(sample)[1:]
+    if myelin is not None:
+        tissues *= np.maximum(1 - myelin.excess / 0.1, 0)
+    used = np.isfinite(sample.values).all(0)
     lattice = Lattice(used[None], coupling_of(used.shape, sample.steps))
     around = lattice.view(lattice.neighbours(lattice.embed(tissues[:, None])) / max(lattice.degree.max(), 1e-6))[:, 0]
-    sites = np.flatnonzero(used)
-    weights = pick(tissues, sites) * np.maximum(pick(around, sites), 0.05) ** _PURITY
+    sites = np.flatnonzero(tissues.sum(0) > 0.01)
+    weights = (pick(tissues, sites) + 1e-9) * np.maximum(pick(around, sites), 0.05) ** _PURITY
     total = weights.sum(0)
-    log_gain = pick(model.field.log_gain(at), sites)
-    flat = pick((sample.values - scale.origin) / scale.unit, sites) * np.exp(-log_gain)
+    log_gain = pick(field.log_gain(at), sites)
+    flat = pick((scale or model.correction.scale).apply(sample.values), sites) * np.exp(-log_gain)
     means = flat @ weights.T / weights.sum(1)
     observed = log_gain + np.clip(flat * (1 / means @ weights) / total - 1, -0.5, 0.5)
-    precision = place(total[None] * (_PURE_PRECISION / total.sum()), sites, np.zeros((1, *used.shape)))[0]
-    return model.field.fitted(at, place(observed, sites, np.zeros(x.shape)), precision)
+    precision = place(total[None] * (_PRECISION / total.sum()), sites, np.zeros((1, *used.shape)))[0]
+    return field.fitted(at, place(observed, sites, np.zeros(sample.values.shape)), precision)

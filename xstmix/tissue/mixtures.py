@@ -12,12 +12,24 @@ Kind = Literal["partial", "tied", "free"]
 
 _WINDOW_COUNT = 1000.0  # what a full window weighs against the priors, whatever the voxel size
 _GLOBAL_COUNT = 20000.0
-_LEAST_NOISE = 0.015  # about the width of a bin; keeps the components of a noise-free image finite
+_LEAST_NOISE = 0.02  # about the width of a bin; keeps the components of a noise-free image finite
 _GAIN, _OWN = 0.05, 0.01  # how far a window's tissue means move together, and each by itself
 _SOFTNESS = 0.04  # of a tissue fraction: tissues vary in brightness, so a blend near one half may be either
-_GI = 60
-_WI = 10
-_CI = 40
+_BRAIN_STEPS, _WINDOW_STEPS, _CONTEXT_STEPS = 50, 10, 40
+_CSF_OVER_GM = 0.45  # in a typical T1-weighted scan
+
+
+@dataclass(frozen=True)
+class Design:
+    """The kind of the mixtures. In a `dry` scan there is no CSF to learn from, so its mean is fixed."""
+
+    kind: Kind
+    dry: bool = False
+
+    @property
+    def tempering(self) -> float:
+        """The power of the tissues' weights in a window. Below 1, it leaves room for the spatial priors."""
+        return 1.0 if self.kind == "free" else 0.5
 
 
 @dataclass(frozen=True)
@@ -48,53 +60,69 @@ class Mixtures:
         return replace(self.components, offset=self.components.offset + (power - 1) * np.log(total))
 
 
-def fit_windows(kind: Kind, points: np.ndarray, counts: np.ndarray) -> tuple[Mixtures, Mixtures]:
-    """The mixture of the whole brain, and those of the windows, from the windows' `counts` (W, N) of `points` (N, D)."""
+def fit_windows(design: Design, points: np.ndarray, counts: np.ndarray) -> tuple[Mixtures, Mixtures]:
+    """The mixture of the whole brain and those of the windows, from the windows' `counts` (W, N) of `points` (N, D)."""
     whole = counts.sum(0, keepdims=True) * (_GLOBAL_COUNT / counts.sum())
-    counts = counts * (_WINDOW_COUNT / counts.sum(1).max())
-    means, covariance = _start(points, whole[0])
-    if kind == "free":
+    counts = (counts * (_WINDOW_COUNT / counts.sum(1).max())).astype(np.float32)
+    means, covariance = _start(points, whole[0], design.dry)
+    if design.kind == "free":
         ones, nu = np.ones((1, 3)), 10.0 + points.shape[1]
         vague = GaussWishart(ones, ones, means[None], nu * ones, nu * np.tile(covariance, (1, 3, 1, 1)))
         free = _fit_free(vague, vague, points, whole, 10)
         near = replace(vague, mean=free.mean, scatter=free.scatter * (nu / free.nu)[..., None, None])
         return Mixtures.free(free), Mixtures.free(_fit_free(near, free, points, counts, 20))
-    start = _vague(graded(2 if kind == "partial" else 0), means, covariance)
-    brain = _fit_tied(start, start, points, whole, _GI)
+    start = _vague(graded(2 if design.kind == "partial" else 0), means, covariance, design.dry)
+    brain = _fit_tied(start, start, points, whole, _BRAIN_STEPS)
     mean, d = brain.mean[0], points.shape[1]
     together = np.einsum("kd,le,de->kdle", mean, mean, np.eye(d)).reshape(3 * d, 3 * d)
     spread = _GAIN**2 * together + _OWN**2 * np.eye(3 * d)
     prior = replace(brain, alpha=10 * brain.alpha / brain.alpha.sum() + 0.5, spread=spread[None], nu=np.full(1, 50.0))
-    return Mixtures.tied(brain), Mixtures.tied(_fit_tied(prior, brain, points, counts, _WI))
+    return Mixtures.tied(brain), Mixtures.tied(_fit_tied(prior, brain, points, counts, _WINDOW_STEPS))
 
 
-def fit_contexts(points: np.ndarray, counts: np.ndarray, means: np.ndarray) -> Mixtures:
+def lacks_csf(brain: Mixtures, zero: float) -> bool:
+    """Whether the darkest component is too bright for CSF, and looks like a part of the grey matter.
+
+    `zero` is where no signal lies. A scan with an offset has bright CSF too, but three distinct tissues.
+    """
+    csf, grey, white = brain.means[0, :, 0] - zero
+    noise = np.linalg.inv(brain.components.precision[0, 0])[0, 0] ** 0.5
+    distinct = grey - csf > min(1.05 * (white - grey), 4.5 * noise) and brain.share[0, 1] > 0.25 * brain.share[0, 0]
+    return bool(csf > 0.62 * grey > 0 and not distinct)
+
+
+def fit_contexts(points: np.ndarray, counts: np.ndarray, means: np.ndarray, dry: bool) -> Mixtures:
     """Mixtures of finely graded blends that share everything but their weights, one for each row of `counts`."""
     fractions = graded(6).fractions
-    prior = _vague(Blends(fractions, np.arange(len(fractions))), means, 0.06**2 * np.eye(points.shape[1]))
+    prior = _vague(Blends(fractions, np.arange(len(fractions))), means, 0.06**2 * np.eye(points.shape[1]), dry)
     fit, alpha = prior, np.tile(np.where(fractions.max(1) == 1, 8.0, 1.0), (len(counts), 1))
-    for _ in range(_CI):
+    for _ in range(_CONTEXT_STEPS):
         moments = _moments(replace(fit, alpha=alpha), points, counts)
         fit = prior.update(Moments(*(part.sum(0, keepdims=True) for part in vars(moments).values())), fit.covariance)
         alpha = moments.count + 0.5
     return Mixtures.tied(replace(fit, alpha=alpha))
 
 
-def _start(points: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _start(points: np.ndarray, counts: np.ndarray, dry: bool) -> tuple[np.ndarray, np.ndarray]:
     """Tissue means (3, D) and their pooled covariance, by k-means on the first channel."""
     first = points[:, 0]
     centres = np.quantile(first, [0.02, 0.4, 0.85], weights=counts, method="inverted_cdf")
     for _ in range(10):
+        if dry:
+            centres[0] = _CSF_OVER_GM * centres[1]
         weights = (np.abs(first - centres[:, None]).argmin(0) == np.arange(3)[:, None]) * counts + 1e-9
         means = weights @ points / weights.sum(1)[:, None]
         centres = means[:, 0]
     covariance = np.einsum("kn,knde->de", weights, outer(points - means[:, None])) / counts.sum()
+    if dry:
+        means[0, 0] = _CSF_OVER_GM * means[1, 0]
     return means, covariance + _LEAST_NOISE**2 * np.eye(points.shape[1])
 
 
-def _vague(blends: Blends, means: np.ndarray, covariance: np.ndarray) -> Tied:
-    alpha = 10 * np.ones((1, blends.members.shape[1]))
-    return Tied(blends, alpha, means[None], 0.05**2 * np.eye(means.size)[None], np.full(1, 10.0), covariance[None])
+def _vague(blends: Blends, means: np.ndarray, covariance: np.ndarray, dry: bool) -> Tied:
+    alpha, spread = 10 * np.ones((1, blends.members.shape[1])), np.full(means.size, 0.05)
+    spread[0] = 1e-5 if dry else spread[0]
+    return Tied(blends, alpha, means[None], np.diag(spread**2)[None], np.full(1, 10.0), covariance[None])
 
 
 def _moments(fit: Tied | GaussWishart, points: np.ndarray, counts: np.ndarray) -> Moments:

@@ -8,12 +8,32 @@ from xstmix.tissue.bias import Field
 from xstmix.tissue.classifier import Classifier
 from xstmix.tissue.context import REACH, Context, Neighbours
 from xstmix.tissue.grids import Grid, Positions, pick, place
-from xstmix.tissue.mixtures import Mixtures
+from xstmix.tissue.mixtures import Design, Mixtures
+from xstmix.tissue.myelin import Myelin
+from xstmix.tissue.sample import Sample
 from xstmix.tissue.scale import Scale
 
 _FLOOR = 1e-6  # of a probability
 _CONTEXT_SHARE = 0.6  # of the evidence; the windows give the rest. Their errors differ, so together they do better
+_CSF_FAVOUR = 0.35  # nats. Most CSF lies in thin sheets, so the most probable label would undercount it
 _ATLAS_FLOOR = 0.03  # no tissue is ruled out anywhere
+
+
+@dataclass(frozen=True)
+class Correction:
+    """What makes each tissue equally bright throughout the scan."""
+
+    scale: Scale
+    field: Field
+    myelin: Myelin | None = None
+
+    def __call__(self, values: np.ndarray, at: Positions) -> np.ndarray:
+        """The corrected `values` (D, n0, n1, n2), which lie at the points `at`."""
+        x = self.scale.apply(values)
+        x /= self.field.gain(at)
+        if self.myelin is not None:
+            self.myelin.darken(x, at)
+        return self.scale.clip(x)
 
 
 @dataclass(frozen=True)
@@ -22,70 +42,52 @@ class Anatomy:
 
     grid: Grid
     log_prior: np.ndarray  # (3, *grid.shape)
-    nuclei: np.ndarray  # (*grid.shape): how far each point belongs to the deep grey nuclei
-    nuclei_depth: float = 0.0  # their brightness, from 0 for that of the cortex to 1 for WM
 
     @classmethod
     def of(cls, grid: Grid, maps: np.ndarray, weight: float) -> "Anatomy":
         """From the maps of an `Atlas`. The prior is relative to each tissue's abundance, which the mixtures know."""
-        tissues, nuclei = maps[:3].copy(), maps[3]
-        tissues[1:] += np.stack([nuclei, -nuclei]) * tissues[2]
+        tissues = maps[:3].copy()
         tissues[0] += np.maximum(1 - tissues.sum(0), 0)
         log_prior = np.log((tissues + _ATLAS_FLOOR) / (maps[:3].sum((1, 2, 3), keepdims=True) / maps[:3].sum()))
-        return cls(grid, weight * log_prior, nuclei)
-
-    def darken_nuclei(self, x: np.ndarray, means: np.ndarray, at: Positions) -> None:
-        """Map the brightness of the deep nuclei to that of the cortex in `x`, and keep that of CSF and WM."""
-        if self.nuclei_depth > 0:
-            share = self.grid.interpolate(self.nuclei, at)
-            near = np.nonzero(share > 0.01)
-            shift = self.nuclei_depth * (means[2] - means[1])
-            grey = np.interp(x[0][near], [means[0, 0], means[1, 0] + shift[0], means[2, 0]], [0, 1, 0])
-            x[:, *near] -= shift[:, None] * grey * share[near]
+        return cls(grid, weight * log_prior)
 
 
 @dataclass(frozen=True)
 class Model:
     """Everything that is learned from the sample. Blocks have shape (D, n0, n1, n2), and NaN where there is no data."""
 
-    scale: Scale
-    field: Field
+    correction: Correction
+    design: Design
     centres: Grid
     brain: Mixtures
     windows: Mixtures
     axes: tuple[int, ...]  # those along which the scan has neighbours
-    tempering: float  # the power of the tissues' weights
     anatomy: Anatomy | None = None
     context: Context | None = None
 
-    def corrected(self, values: np.ndarray, at: Positions) -> np.ndarray:
-        x = self.scale.corrected(values, self.field, at)
-        if self.anatomy is not None:
-            self.anatomy.darken_nuclei(x, self.brain.means[0], at)
-        return x
-
-    def local(self, x: np.ndarray, at: Positions, used: np.ndarray) -> np.ndarray:
-        """The windows' combined probabilities (3, n0, n1, n2) of corrected values, and 0 where not `used`."""
-        windows = Classifier(self.windows.tempered(self.tempering), self.windows.members)
-        sites, out = np.flatnonzero(used), np.zeros((3, *used.shape), np.float32)
-        for part, which, weights in self.centres.corners(at, sites):
+    def tissues(self, sample: Sample) -> np.ndarray:
+        """The windows' combined probabilities (3, n0, n1, n2), and 0 where values are missing or extreme."""
+        x = self.correction(sample.values, sample.grid.positions)
+        windows = Classifier(self.windows.tempered(self.design.tempering), self.windows.members)
+        sites, out = np.flatnonzero(self.correction.scale.typical(x)), np.zeros((3, *sample.grid.shape), np.float32)
+        for part, which, weights in self.centres.corners(sample.grid.positions, sites):
             place(windows(pick(x, sites[part]), which, weights), sites[part], out)
         return out
 
     def features(self, values: np.ndarray, at: Positions, where: np.ndarray) -> np.ndarray:
         """What `Context` knows of the neighbours of the voxels `where`, (F, n), in a block with a halo of `REACH`."""
-        return Neighbours(self.corrected(values, at)[0], self.axes).describe(self._within_halo(where))
+        return Neighbours(self.correction(values, at)[0], self.axes).describe(self._within_halo(where))
 
     def log_likelihood(self, values: np.ndarray, at: Positions) -> np.ndarray:
         """The evidence (3, ...) for each tissue in a block with a halo of `REACH`; NaN without the first channel."""
-        padded = self.corrected(values, at)
+        padded = self.correction(values, at)
         core = tuple(slice(REACH, -REACH) if axis in self.axes else slice(None) for axis in range(3))
         at = [x[part] for x, part in zip(at, core, strict=True)]
         neighbours = Neighbours(padded[0], self.axes)
         out = np.full((3, *map(len, at)), np.nan, np.float32)
         prior = None if self.anatomy is None else self.anatomy.grid.interpolate(self.anatomy.log_prior, at)
         for channels, used in _patterns(padded[:, *core]):
-            windows = Classifier(self.windows.tempered(self.tempering).marginal(channels), self.windows.members)
+            windows = Classifier(self.windows.tempered(self.design.tempering).marginal(channels), self.windows.members)
             if self.context is not None:
                 contexts = Classifier(
                     self.context.mixtures.components.marginal(channels), self.context.mixtures.members
@@ -97,6 +99,7 @@ class Model:
                 if self.context is not None:
                     placed = contexts(x, *self.context.choose(neighbours.describe(padded_sites[part])))
                     evidence += _CONTEXT_SHARE * (np.log(placed + _FLOOR) - evidence)
+                    evidence[0] += _CSF_FAVOUR
                 place(evidence if prior is None else evidence + pick(prior, sites[part]), sites[part], out)
         return out
 

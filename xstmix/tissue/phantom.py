@@ -15,8 +15,9 @@ _CORTEX = 4.2  # mm thick
 _CEREBRUM = [((6, -20, 22), (60, 82, 56)), ((42, -20, -12), (27, 46, 30)), ((16, 34, 10), (38, 36, 34))]
 _CEREBELLUM = [((18, -62, -36), (38, 30, 28))]
 _STEM = [((0, -28, -28), (15, 15, 42))]
-_VENTRICLES = [((8, 2, 18), (7, 26, 8)), ((20, -38, 16), (8, 16, 9)), ((0, -12, 0), (2, 14, 9))]
-_CAUDATE = [((14, 12, 9), (5, 10, 9))]
+_VENTRICLES = [((8, -2, 19), (7, 28, 6)), ((24, -40, 13), (7, 13, 9)), ((0, -12, 0), (2, 14, 9))]
+_FISSURES = [((41, 0, 0), (2.5, 24, 14)), ((52, -16, 13), (16, 24, 2.5)), ((0, -42, 0), (8, 8, 10))]  # lined by cortex
+_ISLANDS = [((13, 13, 5), (6, 11, 12)), ((26, -16, -18), (9, 22, 8))]  # caudate nucleus, hippocampus
 _NUCLEI = [((11, -19, 6), (10, 15, 9)), ((25, 1, 1), (6, 17, 10))]  # thalamus, putamen
 
 Points = tuple[np.ndarray, ...]
@@ -73,13 +74,13 @@ def _anatomy(rng: np.random.Generator, points: Points, voxel: float) -> tuple[np
     cerebrum = np.minimum(cerebrum, np.maximum(points[2] + 20, np.minimum(np.abs(points[0]) - 18, points[1] + 45)))
     outer = np.maximum(cerebrum, cerebellum)
     height, slope = _waves(rng, points, 32)
-    sulci = np.hypot(height / slope, np.maximum(outer - 14, 0))
-    fissure = np.hypot(points[0], np.maximum(cerebrum - 40, 0))
-    under = np.minimum(outer - 1, np.minimum(sulci, fissure) - 0.7)
+    midline = np.hypot(points[0], np.maximum(cerebrum - 40, 0))
+    sulci = np.hypot(height / slope, np.maximum(np.minimum(outer, midline + 8) - 16, 0))
+    under = np.minimum(np.minimum(outer - 1, -_depth(points, _FISSURES)), np.minimum(sulci, midline) - 0.7)
     tissue = filled(np.maximum(under, stem - 1))
     white = filled(np.maximum(np.minimum(under - _CORTEX, np.maximum(cerebrum, cerebellum - 12)), stem - 1))
     nuclei = filled(_depth(points, _NUCLEI))
-    white *= (1 - nuclei) * filled(-_depth(points, _CAUDATE))
+    white *= (1 - nuclei) * filled(-_depth(points, _ISLANDS))
     dry = filled(-_depth(points, _VENTRICLES))
     fractions = np.stack([1 - tissue * dry, (tissue - white) * dry, white * dry])
     return fractions, nuclei * tissue * dry, np.maximum(outer, stem) > -1.5

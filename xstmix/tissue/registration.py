@@ -28,10 +28,10 @@ class Volume:
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
-    def coarse(self) -> "Volume":
-        """Smoothed, thinned out to about `_VOXEL`, and with a margin."""
+    def coarse(self, blur: float = _VOXEL / 2) -> "Volume":
+        """Smoothed by `blur` mm, thinned out to about `_VOXEL`, and with a margin."""
         step = np.maximum(np.rint(_VOXEL / self.spacing), 1).astype(int)
-        values = ndimage.gaussian_filter(self.values, 0.5 * _VOXEL / self.spacing, mode="constant", truncate=3)
+        values = ndimage.gaussian_filter(self.values, blur / self.spacing, mode="constant", truncate=3)
         view = np.diag([*step, 1.0])
         view[:3, 3] = -_MARGIN * step
         return Volume(np.pad(values[:: step[0], :: step[1], :: step[2]], _MARGIN), self.affine @ view)
@@ -58,8 +58,11 @@ def depth_of(tissues: np.ndarray) -> np.ndarray:
     return tissues[1] + 2 * tissues[2]
 
 
-def register(atlas: Atlas, depth: np.ndarray, spacing: tuple[float, ...]) -> np.ndarray:
-    """The atlas's maps on the grid of `depth`. The header's orientation plays no part, so it may be wrong or absent."""
+def register(atlas: Atlas, depth: np.ndarray, spacing: tuple[float, ...]) -> tuple[np.ndarray, float]:
+    """The atlas's maps on the grid of `depth`, and by what factor they were stretched one way more than another.
+
+    The header's orientation plays no part, so it may be wrong or absent.
+    """
     assert atlas.affine is not None
     scan = Volume(depth, np.diag([*spacing, 1.0]))
     fixed, moving = scan.coarse(), Volume(depth_of(atlas.maps), atlas.affine).coarse()
@@ -71,16 +74,18 @@ def register(atlas: Atlas, depth: np.ndarray, spacing: tuple[float, ...]) -> np.
     points = _apply(matrix, points + [Volume(shift, fixed.affine).at(points) for shift in _demons(fixed, moved)])
     maps = np.zeros((len(atlas.maps), *depth.shape), np.float32)
     maps[:, near] = [Volume(values, atlas.affine).at(points) for values in atlas.maps]
-    return maps
+    return maps, float(np.linalg.cond(matrix[:3, :3]))
 
 
 def agreement(maps: np.ndarray, depth: np.ndarray, spacing: tuple[float, ...]) -> float:
-    """The correlation, within the brain and at a scale of a few mm, of an atlas's depth with the scan's."""
-    placed, seen = (Volume(values, np.diag([*spacing, 1.0])).coarse().values for values in (depth_of(maps), depth))
-    inside = seen > 0.5
-    if inside.sum() < 3 or min(placed[inside].std(), seen[inside].std()) == 0:
+    """The correlation of an atlas's depth with the scan's, both blurred within the brain. Its outline has no say."""
+    inside, affine = depth > 0, np.diag([*spacing, 1.0])
+    images = (inside.astype(np.float32), inside * depth_of(maps), depth)
+    weight, *both = (Volume(values, affine).coarse(_VOXEL).values for values in images)
+    placed, seen = (values[weight > 0.4] / weight[weight > 0.4] for values in both)
+    if len(seen) < 3 or min(placed.std(), seen.std()) == 0:
         return 0.0
-    return float(np.corrcoef(placed[inside], seen[inside])[0, 1])
+    return float(np.corrcoef(placed, seen)[0, 1])
 
 
 def _apply(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -142,5 +147,5 @@ def _demons(fixed: Volume, moved: Volume) -> np.ndarray:
     demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
     demons.SetNumberOfWorkUnits(1)
     demons.SetNumberOfIterations(20)
-    demons.SetStandardDeviations(1.2)
+    demons.SetStandardDeviations(2.5)  # voxels; a looser warp shrinks the thalamus to its dark part
     return sitk.GetArrayFromImage(demons.Execute(fixed.to_itk(), moved.to_itk())).T

@@ -1,12 +1,13 @@
 """A bounded sample of a scan on a regular grid. It depends on the box round the brain, and never on the chunks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from xstmix.tissue.grids import Grid
 
 BRAIN_LENGTH = 180.0  # mm
+_LEAST_VOXELS = 100
 _POINTS = 1_000_000  # at most, in the box: about one in 2 mm
 
 
@@ -33,6 +34,29 @@ def plan_sample(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Gri
         finest = np.where(counts > 8 * step, step * sizes, np.inf)
         step += finest < 1.3 * finest.min()
     start = (counts - 1) % step // 2
-    return Grid(tuple(start.tolist()), tuple(step.tolist()), tuple((-((start - counts) // step)).tolist())), tuple(
-        sizes
+    grid = Grid(tuple(start.tolist()), tuple(step.tolist()), tuple((-((start - counts) // step)).tolist()))
+    return grid, tuple(sizes.tolist())
+
+
+def check_sample(sample: Sample) -> None:
+    """Raise unless there are enough voxels for three tissues."""
+    count = np.isfinite(sample.values).all(0).sum()
+    if count < _LEAST_VOXELS:
+        raise ValueError(
+            f"Found {count} voxels with data in every channel, but three tissues need at least {_LEAST_VOXELS}. "
+            "Check the mask, and that the scan is not empty."
+        )
+
+
+def without_air(sample: Sample) -> Sample:
+    """Leave out the air and bone of a loose mask: many voxels near 0, and darker than the middle of the brain."""
+    first = sample.values[0]
+    present, middle = (
+        v[np.isfinite(v)] for v in (first, first[*(slice(3 * n // 8, n - 3 * n // 8) for n in first.shape)])
     )
+    if not middle.size:
+        return sample
+    floor = min(np.quantile(middle, 0.001), 0.18 * np.quantile(present, 0.9))
+    if not 0.05 < np.mean(present < floor) < 0.9:
+        return sample
+    return replace(sample, values=np.where(first < floor, np.nan, sample.values))

@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xstmix.tissue.bias import Field
-from xstmix.tissue.grids import Positions
-
 DARKEST, BRIGHTEST = np.float32(-0.25), np.float32(1.5)  # beyond these lie fat, vessels and faults
 _BRIGHTEST_OTHER = 2.5  # channels after the first, such as T2, may have bright CSF
 _BELOW = 0.3  # how far no signal lies below the darkest voxels of a typical brain, as a share of its range
@@ -40,11 +37,19 @@ class Scale:
         """Where the scan's own 0 lies in the new units, (D,)."""
         return -(self.origin / self.unit).ravel()
 
-    def corrected(self, values: np.ndarray, field: Field, at: Positions) -> np.ndarray:
-        """`values` (D, n0, n1, n2) in the new units, without the bias `field`, and clipped."""
+    def from_zero(self, channels: np.ndarray) -> "Scale":
+        """A scale with the same 1, and with the scan's own 0 as its origin in the chosen `channels`."""
+        origin = np.where(np.reshape(channels, (-1, 1, 1, 1)), np.float32(0), self.origin)
+        return Scale(origin, self.unit + self.origin - origin)
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        """`values` (D, n0, n1, n2) in the new units."""
         x = values - self.origin
         x /= self.unit
-        x /= field.gain(at)
+        return x
+
+    def clip(self, x: np.ndarray) -> np.ndarray:
+        """Bring extreme values within the range that the models cover, in place."""
         return np.clip(x, DARKEST, self._ceiling, out=x)
 
     def typical(self, x: np.ndarray) -> np.ndarray:
