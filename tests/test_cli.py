@@ -154,6 +154,7 @@ def test_ctrl_c_stops_the_batch(tmp_path, monkeypatch):
         ("fit a.nii -K 0 -o out", "a number from 1 up"),
         ("fit a.nii -K 9-3 -o out", "a range such as 3-10"),
         ("fit a.nii b.nii c.nii -K 3 -o out --mask m.nii --mask n.nii", "2 files for --mask and 3 scans"),
+        ("fit sub-1_pet.nii sub-2_pet.nii -K 3 -o o --mask sub-2_m.nii --mask sub-1_m.nii", "same order"),
         ("fit a.nii a.nii.gz -K 3 -o out", "same name"),
     ],
 )

@@ -3,7 +3,9 @@
 import gc
 import gzip
 import pickle
+from collections import OrderedDict
 from pathlib import Path
+from types import SimpleNamespace
 
 import nibabel as nib
 import numpy as np
@@ -116,6 +118,21 @@ def test_the_unpacked_copy_goes_with_the_last_array(tmp_path):
     del data
     gc.collect()
     assert file.closed
+
+
+def test_a_cohort_larger_than_the_disk_is_read_in_turns(monkeypatch, tmp_path):
+    def held():
+        return sum(copy.size for copy in unpacking._copies.values())
+
+    cohort = xstmix.open([nifti(tmp_path / f"{n}.nii.gz", values(seed=n)) for n in range(8)])
+    disk = 5 * values().nbytes
+    monkeypatch.setattr(unpacking, "_copies", OrderedDict())
+    monkeypatch.setattr(unpacking.shutil, "disk_usage", lambda _: SimpleNamespace(free=disk - held()))
+    np.testing.assert_array_equal(cohort.compute(scheduler="sync"), [values(seed=n) for n in range(8)])
+    assert 0 < held() <= disk / 2
+    disk = values().nbytes // 2
+    with pytest.raises(OSError, match="Set TMPDIR"):
+        cohort.compute(scheduler="sync")
 
 
 def test_an_opened_file_travels_to_workers_without_its_voxels(tmp_path):

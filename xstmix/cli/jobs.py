@@ -7,7 +7,7 @@ from typing import Any
 
 from xstmix.io.derivatives import COHORT, file_name
 from xstmix.io.locations import Location
-from xstmix.io.names import distinct_stems, safe_name
+from xstmix.io.names import distinct_stems, parse_bids, safe_name, stem_of
 from xstmix.io.opening import expand, is_pattern
 from xstmix.io.publishing import local_path
 
@@ -52,6 +52,8 @@ def plan(arguments: dict[str, Any]) -> list[Job]:
     for key, files in own.items():
         if len(files) not in (1, len(scans)):
             raise ValueError(f"Found {len(files)} files for --{key} and {len(scans)} scans. Give one, or one for each.")
+        if len(files) > 1:
+            _check_pairs(key, files, scans)
     if "confound_columns" in options and "confounds" not in own:
         raise ValueError("--confound-columns picks from a table: name it with --confounds.")
     folder, together = local_path(options.pop("output")), options.pop("cohort", False)
@@ -72,6 +74,14 @@ def plan(arguments: dict[str, Any]) -> list[Job]:
         its_own = {key: [files[n % len(files)]] for key, files in own.items()}
         jobs.append(replace(whole, stem=stem, scans=[scan], own=its_own, options=its_options))
     return jobs
+
+
+def _check_pairs(option: str, files: list[str], scans: list[str]) -> None:
+    """Files go with scans by position, which their BIDS names must not contradict."""
+    for pair in zip(files, scans, strict=True):
+        first, second = ((parse_bids(stem_of(name)) or ({}, ""))[0] for name in pair)
+        if any(first[key] != second[key] for key in {"sub", "ses", "run"} & set(first) & set(second)):
+            raise ValueError(f"--{option} {pair[0]} would go with the scan {pair[1]}. Give both in the same order.")
 
 
 def _expanded(names: list[str]) -> list[str]:

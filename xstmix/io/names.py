@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 _EXTENSION = re.compile(
-    r"(\.(nii|hdr|img|mgh|mgz|mnc|par|rec|head|brik|v|zarr|nc4?|cdf|h5|hdf5|json))?(\.(gz|bz2|zst))?$", re.IGNORECASE
+    r"(\.(nii|hdr|img|mgh|mgz|mnc|par|rec|head|brik|v|zarr|nc4?|cdf|h5|hdf5|json|tsv))?(\.(gz|bz2|zst))?$",
+    re.IGNORECASE,
 )
 
 

@@ -52,13 +52,15 @@ class PlainCopy:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.file: IO[bytes] | None = None
+        self.size = 0
         self.timer: threading.Timer | None = None
 
     def fill(self, location: Location, size: int) -> IO[bytes]:
         """The copy, made now unless it exists. The header says that it has `size` bytes."""
         with self.lock:
             if self.file is None:
-                self.file = _unpack(location, size)
+                _make_room(size)
+                self.file, self.size = _unpack(location, size), size
                 weakref.finalize(self, self.file.close)
             return self.file
 
@@ -104,6 +106,19 @@ def release(key: Hashable) -> None:
         copy = _copies.pop(key, None)
     if copy and copy.timer:
         copy.timer.cancel()
+
+
+def _make_room(size: int) -> None:
+    """Release the copies that have lain unused longest, so that a cohort leaves half of the free disk to others."""
+    free = shutil.disk_usage(tempfile.gettempdir()).free - size
+    with _copies_lock:
+        sizes = {key: copy.size for key, copy in list(_copies.items()) if copy.size}
+    held = size + sum(sizes.values())
+    for key, freed in sizes.items():
+        if held <= free:
+            break
+        release(key)
+        held, free = held - freed, free + freed
 
 
 def truncated(location: Location, found: str) -> OSError:

@@ -31,6 +31,11 @@ def summary(result: xr.Dataset, labelled: int) -> list[tuple[str, object]]:
         if units := result["curves"].attrs.get("units"):
             facts.append(("Units", units))
         facts.append(("Clusters", f"{result.sizes['cluster']}{', chosen from the data' if 'score' in result else ''}"))
+    if "objective" in result:
+        state = "converged" if result.attrs.get("converged", True) else "not converged"
+        facts.append(("Iterations", f"{result['objective'].size}, {state}"))
+    if "nuisance" in result.attrs:
+        facts.append(("Nuisances", result.attrs["nuisance"]))
     if "atlas" in result.attrs:
         facts.append(("Atlas", result.attrs["atlas"]))
     return facts
