@@ -51,6 +51,15 @@ def test_fit_then_predict_then_extract(tmp_path):
     np.testing.assert_allclose(table["cluster_2"], values(seed=1)[::-1][TRUTH == 2].mean(axis=0), rtol=1e-6)
 
 
+def test_one_result_may_go_to_one_file_but_not_to_its_scan(tmp_path, capsys):
+    before = nifti(tmp_path / "a.nii").read_bytes()
+    assert run("fit a.nii -K 3 -o fit.zarr") == run("extract a.nii --labels fit.zarr -o means.tsv") == 0
+    np.testing.assert_array_equal(xstmix.open("fit.zarr")["labels"], TRUTH)
+    assert pd.read_csv("means.tsv", sep="\t").shape == (len(TIMES), 4)
+    assert run("fit a.nii -K 3 -o a.nii --overwrite") == 1
+    assert "own source" in capsys.readouterr().err and (tmp_path / "a.nii").read_bytes() == before
+
+
 def test_a_batch_carries_on_past_bad_files(tmp_path, capsys):
     for name in ("one/scan.nii", "two/scan.nii", "cut.nii"):
         nifti(tmp_path / name)
@@ -155,6 +164,7 @@ def test_ctrl_c_stops_the_batch(tmp_path, monkeypatch):
         ("fit a.nii -K 9-3 -o out", "a range such as 3-10"),
         ("fit a.nii b.nii c.nii -K 3 -o out --mask m.nii --mask n.nii", "2 files for --mask and 3 scans"),
         ("fit sub-1_pet.nii sub-2_pet.nii -K 3 -o o --mask sub-2_m.nii --mask sub-1_m.nii", "same order"),
+        ("fit a.nii b.nii -K 3 -o fit.zarr --overwrite", "holds one result"),
         ("fit a.nii a.nii.gz -K 3 -o out", "same name"),
     ],
 )

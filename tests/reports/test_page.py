@@ -58,7 +58,9 @@ def test_a_browser_shows_it_whole_on_a_narrow_screen(written, tmp_path):
 def test_a_segmentation_reports_volumes_and_a_dropped_atlas(tmp_path):
     result = segmented().assign_attrs(atlas="icbm152")
     text = Page(xstmix.report(result, tmp_path / "report.html", background=head())).text
-    assert f"{float(result['volume'][1]):,.2f}" in text and "atlas did not fit 1 of 1" in text
+    volume = text.split("\nGM\n")[1].split()[3]
+    assert float(volume.replace(",", "")) == pytest.approx(float(result["volume"][1]), abs=0.01)
+    assert "atlas did not fit 1 of 1" in text
 
 
 def test_a_cohort_lists_every_image(tmp_path):

@@ -68,7 +68,7 @@ def _add_scans(parser: argparse.ArgumentParser) -> None:
 
 def _add_output(parser: argparse.ArgumentParser, default: str | None = None, report: bool = True) -> None:
     group = parser.add_argument_group("output")
-    where = f"where to write (default: {default})" if default else "where to write"
+    where = f"where to write (default: {default})" if default else "where to write; for one result, a file will do"
     group.add_argument("-o", "--output", metavar="FOLDER", required=not default, default=default, help=where)
     group.add_argument("--overwrite", action="store_true", help="replace earlier results")
     if report:

@@ -10,12 +10,13 @@ import numpy as np
 import xarray as xr
 
 import xstmix
-from xstmix.cli.jobs import Job
+from xstmix.cli.jobs import Job, is_table
 from xstmix.inputs.tables import read_times
 from xstmix.inputs.text import read_numbers
 from xstmix.io.derivatives import file_name, possible_names
 from xstmix.io.names import distinct_stems
 from xstmix.io.publishing import check_targets, publish
+from xstmix.io.saving import check_file, is_one_file
 from xstmix.io.tsv import write_tsv
 from xstmix.summaries import agreement
 
@@ -23,19 +24,22 @@ Outcome = tuple[str, list[Path]]
 
 
 def fit(job: Job, notes: list[str]) -> Outcome:
-    scan, options = _start(job, "fit")
+    _check_output(job, "fit")
+    scan, options = _open(job)
     result = xstmix.fit(scan, progress=_progress(job), **options)
     return _describe_clusters(result), _save(job, result, scan, notes)
 
 
 def predict(job: Job, notes: list[str]) -> Outcome:
-    scan, options = _start(job, "fit")
+    _check_output(job, "fit")
+    scan, options = _open(job)
     result = xstmix.predict(scan, progress=_progress(job), **options)
     return _describe_clusters(result), _save(job, result, scan, notes)
 
 
 def segment(job: Job, notes: list[str]) -> Outcome:
-    scan, options = _start(job, "segment")
+    _check_output(job, "segment")
+    scan, options = _open(job)
     if len(options.get("atlas", ())) == 1:
         options["atlas"] = options["atlas"][0]
     result = xstmix.segment(scan, **options)
@@ -45,17 +49,19 @@ def segment(job: Job, notes: list[str]) -> Outcome:
 
 
 def extract(job: Job, notes: list[str]) -> Outcome:
-    name = file_name(job.stem, "timeseries.tsv")
-    check_targets([job.folder / name], job.overwrite, job.inputs)
+    if not is_table(job.output) and is_one_file(job.output):
+        raise ValueError(f"Cannot write a table as {job.output.name}. Name a folder or a .tsv file with -o.")
+    target = job.output if is_table(job.output) else job.output / file_name(job.stem, "timeseries.tsv")
+    check_targets([target], job.overwrite, job.inputs)
     scan, options = _open(job)
     table = xstmix.extract(scan, **options)
     rows = table.reset_index(allow_duplicates=True) if any(table.index.names) else table
-    files = publish(job.folder, {name: partial(write_tsv, rows)}, job.overwrite, job.inputs)
+    files = publish(target.parent, {target.name: partial(write_tsv, rows)}, job.overwrite, job.inputs)
     return f"{table.shape[1]} curves of {len(table)} rows", files
 
 
 def demo(job: Job, notes: list[str]) -> Outcome:
-    check_targets([job.folder / name for name in possible_names([job.stem], "fit")], job.overwrite)
+    _check_output(job, "fit")
     example = xstmix.datasets.perfusion()
     truth = example["truth"].values
     result = xstmix.fit(example, len(np.unique(truth[truth > 0])), progress=False)
@@ -69,11 +75,13 @@ COMMANDS: dict[str, Callable[[Job, list[str]], Outcome]] = {
 }
 
 
-def _start(job: Job, kind: str) -> tuple[xr.DataArray, dict[str, Any]]:
-    """Open the scan, once it is clear that the results have somewhere to go."""
-    stems = {job.stem, *(distinct_stems(job.scans) if len(job.scans) > 1 else [])}
-    check_targets([job.folder / name for name in possible_names(sorted(stems), kind)], job.overwrite, job.inputs)
-    return _open(job)
+def _check_output(job: Job, kind: str) -> None:
+    """Fail before the work, and not after it, if the results have nowhere to go."""
+    if is_one_file(job.output):
+        check_file(job.output, job.overwrite, job.inputs)
+    else:
+        stems = [job.stem, *(distinct_stems(job.scans) if len(job.scans) > 1 else [])]
+        check_targets([job.output / name for name in possible_names(stems, kind)], job.overwrite, job.inputs)
 
 
 def _open(job: Job) -> tuple[xr.DataArray, dict[str, Any]]:
@@ -106,7 +114,7 @@ def _stacked(masks: list[str]) -> xr.DataArray:
 
 def _save(job: Job, result: xr.Dataset, scan: xr.DataArray, notes: list[str]) -> list[Path]:
     return xstmix.save(
-        result, job.folder, name=job.stem, report=job.report, background=scan, notes=notes, overwrite=job.overwrite
+        result, job.output, name=job.stem, report=job.report, background=scan, notes=notes, overwrite=job.overwrite
     )
 
 

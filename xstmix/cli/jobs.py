@@ -10,6 +10,7 @@ from xstmix.io.locations import Location
 from xstmix.io.names import distinct_stems, parse_bids, safe_name, stem_of
 from xstmix.io.opening import expand, is_pattern
 from xstmix.io.publishing import local_path
+from xstmix.io.saving import is_one_file
 
 _PER_SCAN = ("mask", "confounds", "labels")
 
@@ -32,7 +33,7 @@ class Job:
     scans: list[str]
     own: dict[str, list[str]]
     options: dict[str, Any]
-    folder: Path
+    output: Path
     overwrite: bool
     report: bool
     quiet: bool
@@ -56,13 +57,15 @@ def plan(arguments: dict[str, Any]) -> list[Job]:
             _check_pairs(key, files, scans)
     if "confound_columns" in options and "confounds" not in own:
         raise ValueError("--confound-columns picks from a table: name it with --confounds.")
-    folder, together = local_path(options.pop("output")), options.pop("cohort", False)
+    output, together = local_path(options.pop("output")), options.pop("cohort", False)
     flags = [options.pop(key, False) for key in ("overwrite", "no_report", "quiet")]
-    whole = Job(COHORT if scans else "demo", scans, own, options, folder, flags[0], not flags[1], flags[2])
+    whole = Job(COHORT if scans else "demo", scans, own, options, output, flags[0], not flags[1], flags[2])
     if together and len(own.get("confounds", [])) > 1:
         raise ValueError("A cohort takes one table of confounds. Fit the scans one by one to give each its own.")
     if together or not scans:
         return [whole]
+    if len(scans) > 1 and (is_table(output) or is_one_file(output)):
+        raise ValueError(f"{output.name} holds one result, but there are {len(scans)} scans. Name a folder with -o.")
     stems = distinct_stems(scans)
     if len({file_name(stem, "").casefold() for stem in stems}) < len(stems):
         raise ValueError(f"The results of {scans} would share file names. Rename the scans, or use separate folders.")
@@ -74,6 +77,10 @@ def plan(arguments: dict[str, Any]) -> list[Job]:
         its_own = {key: [files[n % len(files)]] for key, files in own.items()}
         jobs.append(replace(whole, stem=stem, scans=[scan], own=its_own, options=its_options))
     return jobs
+
+
+def is_table(output: Path) -> bool:
+    return output.suffix.lower() == ".tsv"
 
 
 def _check_pairs(option: str, files: list[str], scans: list[str]) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import nibabel
+import xarray as xr
 
 from xstmix.inputs.arrays import BackgroundLike
 from xstmix.inputs.dimensions import describe_sizes
@@ -52,35 +53,46 @@ def save(
     """
     result = as_result(result)
     target, sources = local_path(path), sources_of(result)
-    ending = target.name.lower()
-    writer: Writer
-    if ending.endswith(".zarr"):
-        writer = partial(models.write_zarr, result)
-    elif ending.endswith(".nc"):
-        writer = partial(models.write_netcdf, result)
-    elif ending.endswith(_NIFTI):
-        if (layout := map_layout(result)).images:
-            raise ValueError(
-                f"One NIfTI file holds one map, but the labels have {describe_sizes(result['labels'])}. "
-                f"Save to a folder, or pick one with .isel({layout.images[0]}=0)."
-            )
-        writer = partial(nifti.write_nifti, derivatives.whole_labels(result), layout.space)
-    elif ending.endswith(_OTHER_FORMATS) and not target.is_dir():
-        raise ValueError(f"Cannot save as {target.name}. Name a folder, or a .zarr, .nc, .nii or .nii.gz file.")
-    else:
-        stem = name or derivatives.default_stem(result)
-        writers = derivatives.derivative_writers(result, stem)
-        if report:
-            from xstmix.reports.page import write_report
+    if is_one_file(target):
+        check_file(target, overwrite, sources)
+        return publish(target.parent, {target.name: _file_writer(result, target.name.lower())}, overwrite, sources)
+    stem = name or derivatives.default_stem(result)
+    writers = derivatives.derivative_writers(result, stem)
+    if report:
+        from xstmix.reports.page import write_report
 
-            page = partial(write_report, result, title=stem, background=background, notes=notes)
-            writers[derivatives.file_name(stem, derivatives.REPORT)] = page
-        return publish(target, writers, overwrite, sources)
+        page = partial(write_report, result, title=stem, background=background, notes=notes)
+        writers[derivatives.file_name(stem, derivatives.REPORT)] = page
+    return publish(target, writers, overwrite, sources)
+
+
+def is_one_file(target: Path) -> bool:
+    """Whether `save` takes `target` for a file, and not for a folder."""
+    name = target.name.lower()
+    if name.endswith((".zarr", ".nc", *_NIFTI)):
+        return True
+    if name.endswith(_OTHER_FORMATS) and not target.is_dir():
+        raise ValueError(f"Cannot save as {target.name}. Name a folder, or a .zarr, .nc, .nii or .nii.gz file.")
+    return False
+
+
+def check_file(target: Path, overwrite: bool, sources: Sequence[str]) -> None:
+    """Raise unless a result may be written as the one file `target`."""
     check_targets([target], overwrite, sources)
     # Arithmetic on a scan drops the record of its source, so the file itself is asked.
     if target.exists() and not _holds_result(target):
         raise ValueError(f"{target} is not a result of xstmix, and may be this one's source. Choose another name.")
-    return publish(target.parent, {target.name: writer}, overwrite, sources)
+
+
+def _file_writer(result: xr.Dataset, name: str) -> Writer:
+    if not name.endswith(_NIFTI):
+        return partial(models.write_zarr if name.endswith(".zarr") else models.write_netcdf, result)
+    if (layout := map_layout(result)).images:
+        raise ValueError(
+            f"One NIfTI file holds one map, but the labels have {describe_sizes(result['labels'])}. "
+            f"Save to a folder, or pick one with .isel({layout.images[0]}=0)."
+        )
+    return partial(nifti.write_nifti, derivatives.whole_labels(result), layout.space)
 
 
 def _holds_result(path: Path) -> bool:
