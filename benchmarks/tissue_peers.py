@@ -1,12 +1,16 @@
-"""Run one peer on one scan: ``python tissue_peers.py PEER scan.npz result.npz``.
+"""Run one method on one scan: ``python tissue_peers.py METHOD scan.npz result.npz``.
 
-`tissue.py` calls this in an environment of its own, because antspyx caps NumPy. The scan holds `image`, `mask` and
-`spacing`. The result holds `labels`, `bias`, and the `wall` and `cpu` seconds without imports.
+`tissue.py` calls this with the interpreter of the peers' own environment, because antspyx caps NumPy. The scan holds
+`image`, `mask` and `spacing`. The result holds `labels`, `bias`, each run's `wall` and `cpu` seconds without imports,
+and the process's `peak` memory in bytes.
 """
 
 import importlib
+import re
 import sys
 import time
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -42,15 +46,38 @@ def gmm(image, mask, spacing):
     return labels, np.ones_like(image)
 
 
-PEERS = {"atropos": (atropos, "ants"), "hmrf": (hmrf, "dipy.segment.tissue"), "gmm": (gmm, "sklearn.mixture")}
+def ours(atlas, image, mask, spacing):
+    """xstmix, from an array in memory to arrays in memory."""
+    from tissue_scans import Scan
+
+    result = Scan(image, mask, spacing, None).segment(atlas=atlas)
+    return result.labels.values, result.bias.values
+
+
+def peak_memory():
+    """In bytes, where Linux tells it. `getrusage` would include the parent's memory."""
+    status = Path("/proc/self/status")
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) if status.exists() else np.nan
+
+
+METHODS = {  # the function, what to import before the clock starts, and the number of runs
+    "atropos": (atropos, "ants", 1),
+    "hmrf": (hmrf, "dipy.segment.tissue", 1),
+    "gmm": (gmm, "sklearn.mixture", 1),
+    "xstmix": (partial(ours, "icbm152"), "xstmix.segmentation", 4),
+    "xstmix-no-atlas": (partial(ours, None), "xstmix.segmentation", 4),
+}
 
 if __name__ == "__main__":
     name, source, target = sys.argv[1:]
-    peer, module = PEERS[name]
+    method, module, runs = METHODS[name]
     importlib.import_module(module)
     with np.load(source) as scan:
         arguments = scan["image"], scan["mask"], scan["spacing"].tolist()
-    wall, cpu = time.perf_counter(), time.process_time()
-    labels, bias = peer(*arguments)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    np.savez_compressed(target, labels=labels.astype(np.uint8), bias=bias.astype(np.float32), wall=wall, cpu=cpu)
+    clocks = [(time.perf_counter(), time.process_time())]
+    for _ in range(runs):
+        labels, bias = method(*arguments)
+        clocks.append((time.perf_counter(), time.process_time()))
+    wall, cpu = np.diff(clocks, axis=0).T
+    images = {"labels": labels.astype(np.uint8), "bias": bias.astype(np.float32)}
+    np.savez_compressed(target, wall=wall, cpu=cpu, peak=peak_memory(), **images)

@@ -13,6 +13,7 @@ import nibabel
 import numpy as np
 import xarray as xr
 
+import xstmix
 from xstmix.inputs.geometry import grid_coords
 
 
@@ -26,10 +27,9 @@ class Scan:
     truth: np.ndarray
     bias: np.ndarray | None = None
 
-    @property
-    def data(self) -> xr.DataArray:
+    def segment(self, **options) -> xr.Dataset:
         coords = grid_coords(self.image.shape, np.diag([*self.spacing, 1.0]))
-        return xr.DataArray(self.image, dims=("x", "y", "z"), coords=coords)
+        return xstmix.segment(xr.DataArray(self.image, dims=("x", "y", "z"), coords=coords), mask=self.mask, **options)
 
     def dice(self, labels: np.ndarray) -> np.ndarray:
         """That of CSF, GM and WM."""
@@ -76,7 +76,7 @@ class Scans:
 
 
 def run_peer(python: str, name: str, scan: Scan, cache: Path | None = None) -> dict[str, np.ndarray]:
-    """The result of one of `tissue_peers.PEERS`, run by the interpreter `python` unless `cache` has it."""
+    """The result of one of `tissue_peers.METHODS`, run by the interpreter `python` unless `cache` has it."""
     digest = hashlib.sha1(scan.image.tobytes() + scan.mask.tobytes()).hexdigest()[:16]
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "scan.npz"), Path(cache or folder, f"{name}-{digest}.npz")

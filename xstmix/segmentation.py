@@ -130,7 +130,7 @@ def _find_atlas(atlas: AtlasLike | None, scan: xr.DataArray, layout: Layout) -> 
             return None
         require("nilearn", "SimpleITK")
         return icbm152()
-    maps = _three_maps(atlas)
+    maps, affine = _three_maps(atlas), None
     try:
         aligned = [layout.to_canonical(align_map(image, scan, layout, "the atlas")) for image in maps]
     except ValueError as error:
@@ -141,8 +141,6 @@ def _find_atlas(atlas: AtlasLike | None, scan: xr.DataArray, layout: Layout) -> 
         geometry = placement(maps[0], own.space)
         affine = geometry.matrix()[:, [*map(geometry.axes.index, own.space), 3]]
         aligned = [own.to_canonical(align_map(image, maps[0], own, "one map of the atlas")) for image in maps]
-    else:
-        affine = None
     if len(aligned[0]) > 1:
         raise ValueError(
             f"Expected one atlas, found maps of {describe_sizes(maps[0])}. Segment each scan with its own."

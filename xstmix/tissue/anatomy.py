@@ -12,7 +12,7 @@ from xstmix.tissue.model import Anatomy, Model
 from xstmix.tissue.options import Options
 from xstmix.tissue.sample import Sample
 
-_LEAST_AGREEMENT = 0.6  # real brains reach 0.75 to 0.95, and an atlas that lies back to front 0.55
+_LEAST_AGREEMENT = 0.65  # real brains reach 0.8 to 0.95, and an atlas that lies back to front 0.6
 _USUAL_STRETCH, _LEAST_IF_STRETCHED = 1.3, 0.8  # a whole atlas can be squeezed into a part of a brain
 
 
@@ -41,7 +41,8 @@ def with_atlas(model: Model, sample: Sample, atlas: Atlas, options: Options) -> 
     score = registration.agreement(maps, depth, sample.steps)
     least = _LEAST_AGREEMENT if stretch < _USUAL_STRETCH else _LEAST_IF_STRETCHED
     if not score >= least:
-        return _without(model, f"it correlates with the tissues at {score:.2f}, below {least}"), score
+        inverted = "; the contrast seems inverted, as in a T2-weighted scan" * (score < -0.2)
+        return _without(model, f"it correlates with the tissues at {score:.2f}, below {least}{inverted}"), score
     if options.nuclei and len(regions := maps[3:]):
         model = relearn(model, sample, regions, options)
     return replace(model, anatomy=Anatomy.of(sample.grid, maps, options.atlas_weight)), score

@@ -72,7 +72,8 @@ class Context:
                 sums[terms] += design @ own[chosen]
         coefficients = np.linalg.solve(gram, sums).reshape(_KNOTS, -1).astype(np.float32)
         predicted = _predict(knots, coefficients, features)
-        edges = np.linspace(*np.quantile(predicted, [0.005, 0.98]), _LEVELS - 1, dtype=np.float32)
+        low, high = np.quantile(predicted, [0.005, 0.98])
+        edges = np.linspace(low, high, _LEVELS - 1, dtype=np.float32)
         bins = Bins.of(values)
         cells = _level(edges, predicted) * len(bins.points) + bins.index
         counts = np.bincount(cells, minlength=_LEVELS * len(bins.points)).reshape(_LEVELS, -1)

@@ -3,6 +3,7 @@
 After the first pass, everything happens in the box round the brain, and positions count from its corner.
 """
 
+import math
 import operator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -58,8 +59,8 @@ def segment_scan(
 ) -> Segmentation:
     """Segment `scan` (D, n0, n1, n2) within `mask` (n0, n1, n2)."""
     background = _background(workspace, scan)
-    values, box = _brain(workspace, scan, mask, background)
-    sample = _sample(workspace, values, spacing, background)
+    values, box, areas = _brain(workspace, scan, mask, background)
+    sample = _sample(workspace, values, *plan_sample(areas, spacing), background)
     check_sample(sample)
     if mask is None:
         check_stripped(sample.values[0])
@@ -74,13 +75,15 @@ def segment_scan(
         model = replace(model, context=_context(workspace, haloed, values.chunks, model, sample))
     z, counts = _classify(workspace, haloed, values.chunks, model, sample.spacing, options.strength)
     field, means = bias_field(model, sample)
-    labels = z.map_blocks(_labels, drop_axis=0, meta=np.empty((0, 0, 0), np.uint8))
-    bias = values.map_blocks(partial(_bias, field), meta=values._meta)
-    images = (labels, z, bias) if isinstance(scan, da.Array) else workspace.compute(labels, z, bias)
-    labels, z, bias = (
-        _uncropped(image, box, scan.shape[1:], fill) for image, fill in zip(images, (0, 0, 1), strict=True)
+    images: tuple[Array, ...] = (
+        z.map_blocks(_labels, drop_axis=0, meta=np.empty((0, 0, 0), np.uint8)),
+        z,
+        values.map_blocks(partial(_bias, field), meta=values._meta),
     )
-    return Segmentation(labels, z, bias, counts, means, model.anatomy is not None, agreement)
+    if not isinstance(scan, da.Array):
+        images = workspace.compute(*images)
+    labels, probabilities, bias = map(partial(_uncropped, box, scan.shape[1:]), images, (0, 0, 1))
+    return Segmentation(labels, probabilities, bias, counts, means, model.anatomy is not None, agreement)
 
 
 def _background(workspace: Workspace, scan: Array) -> np.float32:
@@ -90,54 +93,50 @@ def _background(workspace: Workspace, scan: Array) -> np.float32:
     return np.float32(values[counts.argmax()] if 2 * counts.max(initial=0) > corners.size else 0)
 
 
-def _brain(workspace: Workspace, scan: Array, mask: Array | None, background: np.float32) -> tuple[da.Array, Region]:
-    """The box round the voxels with data, and their float32 values in it, with NaN for all others."""
+def _brain(
+    workspace: Workspace, scan: Array, mask: Array | None, background: np.float32
+) -> tuple[da.Array, Region, list[np.ndarray]]:
+    """The float32 values in the box round the voxels with data, with NaN for all others; that box; and along each of
+    its axes, how many voxels have data in each plane."""
     shape = scan.shape[1:]
     space = (
         coarsened(scan.chunks[1:], _BLOCK) if isinstance(scan, da.Array) else slabs(shape, _BLOCK, workspace.workers)
     )
     chunks = ((scan.shape[0],), *space)
     inputs = [as_blocks(scan, chunks), None if mask is None else as_blocks(mask, space)]
-    kept, bounds = workspace.keep(partial(_masked, background), inputs, chunks, (1, 32, 128, 128), merge=np.maximum)
-    if bounds is None:
+    kept, counts = workspace.keep(partial(_masked, background, shape), inputs, chunks, (1, 32, 128, 128))
+    if not counts.any():
         found = f"every voxel is {background:g} or missing" if mask is None else "the mask is empty, or holds only NaN"
         raise ValueError(f"There is nothing to segment: {found}. Check the scan and its mask.")
-    box = tuple(slice(-int(low), int(high) + 1) for low, high in bounds)
+    areas = np.split(counts, np.cumsum(shape)[:-1])
+    box = tuple(slice(int(used[0]), int(used[-1]) + 1) for used in map(np.flatnonzero, areas))
     shape = tuple(part.stop - part.start for part in box)
-    space = cubes(shape, _BLOCK, min(workspace.workers, 8 * np.prod(shape) // _BLOCK), (16, 16, 16))
+    space = cubes(shape, _BLOCK, min(workspace.workers, 8 * math.prod(shape) // _BLOCK), (16, 16, 16))
     # A last chunk that is thinner than the halo joins its neighbour.
     space = tuple((*s[:-2], sum(s[-2:])) if s[-1] < REACH else s for s in space)
-    return in_chunks(kept, chunks)[:, *box].rechunk((-1, *space), method="tasks"), box
+    values = in_chunks(kept, chunks)[:, *box].rechunk((-1, *space), method="tasks")
+    return values, box, [area[part] for area, part in zip(areas, box, strict=True)]
 
 
-def _masked(background: np.float32, region: Region, block: np.ndarray, mask: np.ndarray | None) -> Output:
-    """Its summary holds minus the first and plus the last index with data, along each axis."""
+def _masked(
+    background: np.float32, shape: tuple[int, ...], region: Region, block: np.ndarray, mask: np.ndarray | None
+) -> Output:
+    """Its summary counts the voxels with data in each plane of the scan, one axis after another."""
     values = block.astype(np.float32, order="C")
     keep = np.isfinite(values) & (values[0] != background if mask is None else mask)
     np.copyto(values, np.nan, where=~(keep & keep[0]))
-    if not keep[0].any():
-        return Output(values)
-    spans = [np.flatnonzero(keep[0].any(others)) for others in ((1, 2), (0, 2), (0, 1))]
-    return Output(
-        values, np.array([(-s[0] - r.start, s[-1] + r.start) for s, r in zip(spans, region[1:], strict=True)])
-    )
+    rows, stacked = keep[0].sum(2, np.int32), keep[0].sum(0, np.int32)
+    areas = zip((rows.sum(1), rows.sum(0), stacked.sum(0)), region[1:], shape, strict=True)
+    return Output(values, np.concatenate([np.pad(area, (r.start, n - r.stop)) for area, r, n in areas]))
 
 
-def _sample(workspace: Workspace, values: da.Array, spacing: tuple[float, ...], background: np.float32) -> Sample:
-    grid, spacing = plan_sample(values.shape[1:], spacing)
-    (points,) = workspace.compute(values[:, *_strides(grid, (slice(0, None),) * 3)[0]])
+def _sample(
+    workspace: Workspace, values: da.Array, grid: Grid, spacing: tuple[float, ...], background: np.float32
+) -> Sample:
+    (points,) = workspace.compute(values[:, *grid.within(tuple(slice(0, n) for n in values.shape[1:]))[0]])
     if not (points[0] < background).any():  # blanked voxels within a loose mask get a label, but are no tissue
         points = np.where(points[0] == background, np.nan, points)
     return Sample(points, grid, spacing)
-
-
-def _strides(grid: Grid, region: Region) -> tuple[Region, Region]:
-    """Where the points of `grid` that fall in `region` lie in its block, and where they start in the grid."""
-    firsts = [max(-int((a - r.start) // h), 0) for a, h, r in zip(grid.start, grid.step, region, strict=True)]
-    steps = zip(firsts, grid.start, grid.step, region, strict=True)
-    return tuple(slice(int(a + i * h - r.start), None, int(h)) for i, a, h, r in steps), tuple(
-        slice(i, None) for i in firsts
-    )
 
 
 def _positions(region: Region, axes: tuple[int, ...] = ()) -> Positions:
@@ -159,10 +158,9 @@ def _context(workspace: Workspace, haloed: da.Array, chunks: Chunks, model: Mode
 
 def _features(model: Model, grid: Grid, typical: np.ndarray, region: Region, block: np.ndarray) -> Output:
     """The indices in the sample of its `typical` points in this block, and their features."""
-    in_block, in_grid = _strides(grid, region[1:])
+    in_block, in_grid = grid.within(region[1:])
     where = np.zeros([r.stop - r.start for r in region[1:]], bool)
-    chosen = where[in_block]
-    chosen[...] = typical[in_grid][tuple(map(slice, chosen.shape))]
+    where[in_block] = chosen = typical[in_grid]
     if not chosen.any():
         return Output()
     points = np.array(np.nonzero(chosen)) + [[part.start] for part in in_grid]
@@ -205,8 +203,12 @@ def _bias(field: Field, block: np.ndarray, block_info: dict | None = None) -> np
     return np.where(np.isnan(block[0]), np.float32(1), field.gain(at))
 
 
-def _uncropped(image: Array, box: Region, shape: tuple[int, ...], fill: int) -> Array:
+def _uncropped(box: Region, shape: tuple[int, ...], image: Array, fill: int) -> Array:
     widths = [(0, 0)] * (image.ndim - 3) + [(part.start, n - part.stop) for part, n in zip(box, shape, strict=True)]
-    padded = np.pad(image, widths, constant_values=fill)
-    # Zarr takes only even chunks.
-    return padded.rechunk(image.chunksize) if isinstance(image, da.Array) else padded
+    if isinstance(image, da.Array):
+        return da.pad(image, widths, constant_values=fill).rechunk(image.chunksize)  # Zarr takes only even chunks
+    padded = np.zeros((*image.shape[:-3], *shape), image.dtype)  # untouched zeros cost neither time nor memory
+    if fill:
+        padded.fill(fill)
+    padded[..., box[0], box[1], box[2]] = image
+    return padded

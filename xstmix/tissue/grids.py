@@ -24,6 +24,16 @@ class Grid:
     def positions(self) -> Positions:
         return [a + h * np.arange(n) for a, h, n in zip(self.start, self.step, self.shape, strict=True)]
 
+    def within(self, region: tuple[slice, ...]) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+        """Where the points of a grid of whole voxels that fall in `region` lie in its block, and in the grid."""
+        in_block, in_grid = [], []
+        for x, step, part in zip(self.positions, self.step, region, strict=True):
+            first, last = np.searchsorted(x, [part.start, part.stop]).tolist()
+            low, high = (int(x[first]) - part.start, int(x[last - 1]) - part.start + 1) if last > first else (0, 0)
+            in_block.append(slice(low, high, int(step)))
+            in_grid.append(slice(first, last))
+        return tuple(in_block), tuple(in_grid)
+
     def places(self, at: Positions) -> list[np.ndarray]:
         """The positions as fractional indices of this grid. The ends extend outwards."""
         axes = zip(at, self.start, self.step, self.shape, strict=True)
@@ -48,7 +58,9 @@ class Grid:
         places = self.places(at)
         near = [slice(int(x.min()), int(np.ceil(x.max())) + 1) for x in places]
         tents = [1 - np.abs(x[:, None] - np.arange(s.start, s.stop)) for x, s in zip(places, near, strict=True)]
-        return transform(values[(..., *near)], [np.maximum(tent, 0).astype(np.float32) for tent in tents])
+        return transform(
+            values[..., near[0], near[1], near[2]], [np.maximum(tent, 0).astype(np.float32) for tent in tents]
+        )
 
 
 def pick(planes: np.ndarray, sites: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ _LEAST_NOISE = 0.02  # about the width of a bin; keeps the components of a noise
 _GAIN, _OWN = 0.05, 0.01  # how far a window's tissue means move together, and each by itself
 _SOFTNESS = 0.04  # of a tissue fraction: tissues vary in brightness, so a blend near one half may be either
 _BRAIN_STEPS, _WINDOW_STEPS, _CONTEXT_STEPS = 50, 10, 40
+_SETTLED = 1e-4  # a change of the tissue means that ends a fit early
 _CSF_OVER_GM = 0.45  # in a typical T1-weighted scan
 
 
@@ -133,7 +134,9 @@ def _moments(fit: Tied | GaussWishart, points: np.ndarray, counts: np.ndarray) -
 
 def _fit_tied(prior: Tied, fit: Tied, points: np.ndarray, counts: np.ndarray, iterations: int) -> Tied:
     for _ in range(iterations):
-        fit = prior.update(_moments(fit, points, counts), fit.covariance)
+        old, fit = fit, prior.update(_moments(fit, points, counts), fit.covariance)
+        if np.abs(fit.mean - old.mean).max() < _SETTLED:
+            break
     return fit
 
 

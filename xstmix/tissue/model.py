@@ -15,7 +15,7 @@ from xstmix.tissue.scale import Scale
 
 _FLOOR = 1e-6  # of a probability
 _CONTEXT_SHARE = 0.6  # of the evidence; the windows give the rest. Their errors differ, so together they do better
-_CSF_FAVOUR = 0.35  # nats. Most CSF lies in thin sheets, so the most probable label would undercount it
+_CSF_FAVOUR = 0.45  # nats. Most CSF lies in thin sheets, so the most probable label would undercount it
 _ATLAS_FLOOR = 0.03  # no tissue is ruled out anywhere
 
 

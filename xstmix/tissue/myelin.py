@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xstmix.tissue.grids import Grid, Positions
+from xstmix.tissue.grids import Grid, Positions, pick, place
 
 # Ellipsoids in the right half of the brain: centre and half-axes in MNI mm, and the turn about the vertical in degrees.
 _NUCLEI = [((11, -19, 6), (14, 20, 13), 20), ((23, 0, 0), (9, 21, 14), 20)]  # thalamus; putamen and pallidum
@@ -51,8 +51,8 @@ class Myelin:
         return cls(grid, excess, means) if excess.any() else None
 
     def darken(self, x: np.ndarray, at: Positions) -> None:
-        """Take the excess off corrected values `x` (D, n0, n1, n2). The darkest voxels, such as CSF, keep theirs."""
+        """Take the excess off contiguous, corrected values `x` (D, n0, n1, n2). Dark voxels, such as CSF, stay."""
         excess = self.grid.interpolate(self.excess, at)
-        near = np.nonzero(excess > 1e-3)
-        shift = (self.means[2] - self.means[1])[:, None] * excess[near]
-        x[:, *near] -= shift * np.clip(0.5 + 0.5 * (x[0][near] - self.means[1, 0]) / shift[0], 0, 1)
+        near = np.flatnonzero(excess > 1e-3)
+        values, shift = pick(x, near), (self.means[2] - self.means[1])[:, None] * excess.take(near)
+        place(values - shift * np.clip(0.5 + 0.5 * (values[0] - self.means[1, 0]) / shift[0], 0, 1), near, x)

@@ -1,5 +1,6 @@
-"""A bounded sample of a scan on a regular grid. It depends on the box round the brain, and never on the chunks."""
+"""A bounded sample of a scan on a regular grid. It depends on where the brain lies, and never on the chunks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from xstmix.tissue.grids import Grid
 
 BRAIN_LENGTH = 180.0  # mm
 _LEAST_VOXELS = 100
+_STRAY = 0.01  # of the largest plane
 _POINTS = 1_000_000  # at most, in the box: about one in 2 mm
 
 
@@ -25,16 +27,20 @@ class Sample:
         return tuple(step * size for step, size in zip(self.grid.step, self.spacing, strict=True))
 
 
-def plan_sample(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Grid, tuple[float, ...]]:
-    """The grid and the spacing of a `Sample`, for a box of `shape` that just holds the brain."""
-    counts, sizes = np.array(shape), np.array(spacing)
+def plan_sample(areas: Sequence[np.ndarray], spacing: tuple[float, ...]) -> tuple[Grid, tuple[float, ...]]:
+    """The grid and the spacing of a `Sample`, from the number of voxels with data in each plane along each axis.
+
+    The grid covers the bulk of the brain, and not the stray voxels that may lie far from it.
+    """
+    first, last = np.array([np.flatnonzero(area > _STRAY * area.max())[[0, -1]] for area in areas]).T
+    counts, sizes = last - first + 1, np.array(spacing)
     sizes = sizes * BRAIN_LENGTH / (counts * sizes)[counts > 1].max(initial=sizes.min())
     step = np.ones(3, int)
     while np.prod(-(-counts // step)) > _POINTS:
         finest = np.where(counts > 8 * step, step * sizes, np.inf)
         step += finest < 1.3 * finest.min()
     start = (counts - 1) % step // 2
-    grid = Grid(tuple(start.tolist()), tuple(step.tolist()), tuple((-((start - counts) // step)).tolist()))
+    grid = Grid(tuple((first + start).tolist()), tuple(step.tolist()), tuple((-((start - counts) // step)).tolist()))
     return grid, tuple(sizes.tolist())
 
 

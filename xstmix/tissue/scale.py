@@ -44,7 +44,7 @@ class Scale:
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         """`values` (D, n0, n1, n2) in the new units."""
-        x = values - self.origin
+        x = np.subtract(values, self.origin, order="C")
         x /= self.unit
         return x
 
@@ -54,7 +54,7 @@ class Scale:
 
     def typical(self, x: np.ndarray) -> np.ndarray:
         """Where corrected values are all present and were not clipped."""
-        return ((x > DARKEST) & (x < self._ceiling)).all(0)
+        return np.logical_and.reduce((x > DARKEST) & (x < self._ceiling))
 
     @property
     def _ceiling(self) -> np.ndarray:

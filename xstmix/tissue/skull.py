@@ -18,7 +18,7 @@ def check_stripped(values: np.ndarray) -> None:
             f"The scan seems to include the skull: on {shells} of its {len(sides)} sides a dark layer lies under a "
             f"bright one. {_ADVICE}"
         )
-    if (dark := 1 - bright.sum() / present.size) > 0.5 and high > low:
+    if (dark := 1 - bright.sum() / present.size) > 0.5 and low < 0.3 * high:
         raise ValueError(f"The scan's background is not blank: {dark:.0%} of its voxels are as dark as air. {_ADVICE}")
 
 
