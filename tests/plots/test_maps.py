@@ -80,6 +80,14 @@ def test_the_source_file_is_the_anatomy_while_it_exists(tmp_path):
     assert len(result.stmix.plot_labels().axes[2].images) == 1
 
 
+def test_the_anatomy_passes_over_missing_samples():
+    samples = np.full((14, 11, 18), 7.0)
+    samples[3, 4, :5], samples[5, 6, 2] = np.nan, np.inf
+    background = xr.DataArray(samples, dims=("x", "y", "time")).chunk(time=1)
+    grey = labelled(scan().isel(z=2)).stmix.plot_labels(background).axes[0].images[0].get_array()
+    np.testing.assert_allclose(grey.filled(np.nan), 7)
+
+
 def test_anatomy_on_another_grid_is_resampled():
     fine = nib.affines.from_matvec(np.eye(3), [-20, -20, 0])
     world_x = np.broadcast_to(np.arange(-20.0, 20)[:, None, None], (40, 40, 30))

@@ -12,6 +12,8 @@ from xstmix.inputs.layout import Layout, find_layout
 
 ResultLike: TypeAlias = xr.Dataset | str | os.PathLike[str]
 
+_LOADED_LABELS = 2**28
+
 
 def is_result(obj: object) -> bool:
     return isinstance(obj, xr.Dataset) and obj.attrs.get("kind") in ("fit", "segment")
@@ -42,6 +44,13 @@ def check_version(result: xr.Dataset) -> None:
             f"{result.encoding.get('source', 'This result')} has format version {version}, but this xstmix reads "
             f"versions up to {FORMAT_VERSION}. Upgrade xstmix, or run the fit again."
         )
+
+
+def with_labels_read(result: xr.Dataset) -> xr.Dataset:
+    """`result` with its labels in memory unless they are huge, for a caller that goes over them several times."""
+    if result["labels"].chunks is None or result["labels"].nbytes > _LOADED_LABELS:
+        return result
+    return result.assign(labels=result["labels"].variable.compute())
 
 
 def map_layout(result: xr.Dataset) -> Layout:

@@ -11,7 +11,7 @@ import xarray as xr
 
 from xstmix.inputs.arrays import BackgroundLike
 from xstmix.inputs.dimensions import describe_sizes
-from xstmix.inputs.results import ResultLike, as_result, is_result, map_layout, sources_of
+from xstmix.inputs.results import ResultLike, as_result, is_result, map_layout, sources_of, with_labels_read
 from xstmix.io import derivatives, models, nifti, opening
 from xstmix.io.publishing import Writer, check_targets, local_path, publish
 
@@ -56,7 +56,7 @@ def save(
     if is_one_file(target):
         check_file(target, overwrite, sources)
         return publish(target.parent, {target.name: _file_writer(result, target.name.lower())}, overwrite, sources)
-    stem = name or derivatives.default_stem(result)
+    stem, result = name or derivatives.default_stem(result), with_labels_read(result)
     writers = derivatives.derivative_writers(result, stem)
     if report:
         from xstmix.reports.page import write_report

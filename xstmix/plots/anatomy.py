@@ -62,10 +62,25 @@ def _static(scan: xr.DataArray, result: xr.Dataset) -> xr.DataArray:
     """The first channel, and the mean of a few frames."""
     scan = scan.isel(channel=0, missing_dims="ignore")
     for dim in {*time_candidates(scan), result.attrs.get("time_dim")} & set(scan.dims):
-        frames = scan.isel({dim: slice(None, None, -(-scan.sizes[dim] // _MOST_FRAMES))}).astype(np.float32)
-        seen = abs(frames) < np.inf
-        scan = frames.where(seen, 0).sum(dim) / seen.sum(dim).clip(min=1)
+        frames = scan.isel({dim: slice(None, None, -(-scan.sizes[dim] // _MOST_FRAMES))})
+        scan = xr.apply_ufunc(
+            _finite_mean,
+            frames.chunk({dim: -1}) if frames.chunks else frames,
+            input_core_dims=[[dim]],
+            dask="parallelized",
+            output_dtypes=[np.float32],
+            keep_attrs=True,
+        )
     return scan
+
+
+def _finite_mean(frames: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        mean = np.einsum("...t->...", frames, dtype=np.float32, casting="unsafe") / frames.shape[-1]
+    gapped = ~np.isfinite(mean)
+    seen = np.isfinite(curves := frames[gapped])
+    mean[gapped] = np.where(seen, curves, 0).sum(axis=-1) / np.maximum(seen.sum(axis=-1), 1)
+    return mean
 
 
 def _resampled(image: xr.DataArray, labels: xr.DataArray, layout: Layout) -> xr.DataArray:

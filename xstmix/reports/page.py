@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 import xstmix
 from xstmix import plots
 from xstmix.inputs.arrays import BackgroundLike
-from xstmix.inputs.results import ResultLike, as_result, each_image, map_layout, sources_of
+from xstmix.inputs.results import ResultLike, as_result, each_image, map_layout, sources_of, with_labels_read
 from xstmix.io.derivatives import default_stem
 from xstmix.io.publishing import local_path, publish
 from xstmix.plots.anatomy import find_anatomy
@@ -64,6 +64,7 @@ def report(
 
 
 def write_report(result: xr.Dataset, path: Path, title: str, background: BackgroundLike, notes: Sequence[str]) -> None:
+    result = with_labels_read(result)
     counts = label_table(result)
     lines = [*([notes] if isinstance(notes, str) else notes), *facts.cautions(result, counts["voxels"].tolist())]
     head = tag(
