@@ -10,7 +10,8 @@ from xstmix import accessor
 from xstmix.errors import ConvergenceWarning, EmptyClusterWarning, XstmixWarning
 
 if TYPE_CHECKING:
-    from xstmix import datasets, plots
+    import xstmix.datasets as datasets
+    import xstmix.plots as plots
     from xstmix.extraction import extract
     from xstmix.fitting import fit
     from xstmix.io.opening import open

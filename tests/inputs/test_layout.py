@@ -56,6 +56,11 @@ def test_stacked_voxels_can_be_unstacked_and_saved(tmp_path):
     np.testing.assert_array_equal(xstmix.open(path)["x"], result["x"])
 
 
+def test_an_unnamed_axis_of_length_one_is_no_fourth_direction():
+    layout = find_layout(xr.DataArray(np.zeros((4, 5, 6, 1))), dynamic=False)
+    assert sorted(layout.space) == ["dim_0", "dim_1", "dim_2"]
+
+
 def test_spacing_is_in_millimetres():
     data = blank(x=3, y=4, time=2).assign_coords(x=("x", [0, 0.2, 0.4], {"units": "cm"}), y=[9, 6, 3, 0])
     assert find_layout(data).spacing == pytest.approx((1, 3, 2))

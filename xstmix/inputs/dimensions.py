@@ -65,6 +65,8 @@ def find_space(data: xr.DataArray, time: str | None, space: str | Sequence[str] 
     unknown = [dim for dim in chosen if dim not in known and data.sizes[dim] > 1]
     if known and not unknown:
         chosen = known
+    if len(chosen) > 3:
+        chosen = [dim for dim in chosen if data.sizes[dim] > 1] or chosen[:3]
     if not chosen:
         raise ValueError(f"Found no spatial dimension in {found}. Pass an image, or name its dimensions with space=.")
     if len(chosen) > 3 or (known and unknown):
