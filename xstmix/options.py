@@ -65,7 +65,7 @@ def _Ks(K: Any) -> tuple[int, ...]:
     if _is(K, "auto"):
         return tuple(AUTO_KS)
     Ks = set()
-    for value in K if isinstance(K, Iterable) and not isinstance(K, str) and getattr(K, "ndim", 1) else [K]:
+    for value in K if isinstance(K, Iterable) and not isinstance(K, str) and getattr(K, "shape", None) != () else [K]:
         Ks.add(k := _whole("K", value.item() if hasattr(value, "item") else value, 1))
         if k > MOST_CLUSTERS:
             raise ValueError(f"K={k} is above the limit of {MOST_CLUSTERS} clusters. Lower K.")
@@ -78,7 +78,7 @@ def finite_table(table: np.ndarray, names: list[str], what: str) -> np.ndarray:
     if not np.isfinite(table).all():
         frame, column = np.argwhere(~np.isfinite(table))[0]
         raise ValueError(
-            f"{what} has no finite value in column {names[column]!r} at frame {frame}. Fill the gaps or drop the column."
+            f"{what} has no finite value in column {names[column]!r} at frame {frame}. Fill the gaps, or drop it."
         )
     return table
 

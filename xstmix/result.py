@@ -115,7 +115,8 @@ def with_maps(model: xr.Dataset, outcome: Outcome, clusters: np.ndarray, scan: S
         | {"voxels": ("cluster", outcome.counts[1:], {"long_name": "number of voxels with the label"})},
         {"cluster": clusters},
     )
-    found = found.reindex(cluster=model["cluster"].values, fill_value=0, copy=False)
+    if len(clusters) < model.sizes["cluster"]:
+        found = found.reindex(cluster=model["cluster"].values, fill_value=0)
     model = model.drop_vars([name for name, coord in model.coords.items() if model.attrs["time_dim"] in coord.dims])
     if model.attrs["time_dim"] != time:
         model = model.rename_dims({model.attrs["time_dim"]: time})

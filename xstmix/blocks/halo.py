@@ -11,7 +11,7 @@ from xstmix.blocks.store import Stored, cell_within, widened
 from xstmix.blocks.workspace import Kept, Output, Workspace, in_chunks
 from xstmix.maths.priors import Prior
 
-BLOCK_BYTES = 40 * 2**20
+_BLOCK_BYTES = 64 * 2**20
 _ONE_TASK = 2**19  # values of state below which halos cost more than a second core gains
 
 
@@ -61,7 +61,9 @@ def sweep(
     K, size = shape[0], int(np.prod(shape))
     stored = into is not None or workspace.spills(4 * size)
     cell = state_cell(chunks) if stored else (K, 1, 1, 1, 1)
-    blocks = ((K,), *cubes(shape[1:], BLOCK_BYTES // (4 * K), min(workspace.workers, size // _ONE_TASK), cell[1:]))
+    # Many clusters get more room, or their blocks would be mostly halo.
+    voxels = max(min(workspace.memory // 24, _BLOCK_BYTES) * (1 + (K > 32)), 2**20) // (4 * K)
+    blocks = ((K,), *cubes(shape[1:], voxels, min(workspace.workers, size // _ONE_TASK), cell[1:]))
     if not workspace.spills(4 * size):  # `overlap` cannot reach past the next block
         blocks = (*blocks[:2], *(_joined(sizes, prior.reach) for sizes in blocks[2:]))
     depth = (0, 0, *(prior.reach * (len(sizes) > 1) for sizes in blocks[2:]))

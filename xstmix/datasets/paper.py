@@ -1,4 +1,4 @@
-"""Sets A and B after Blekas et al. (2007). The paper gives neither its image, its curves nor its SNR: these are ours."""
+"""Sets A and B after Blekas et al. (2007). The paper gives no image, curves or definition of SNR: these are ours."""
 
 from collections.abc import Sequence
 

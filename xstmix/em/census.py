@@ -62,4 +62,6 @@ def take_census(passes: Passes, masked: bool, fewest: int, most: int, seed: int,
         survey = passes.survey(replace(plan, selection=selection))
     check_selected(survey.kinds, survey.selected, fewest)
     source.skip(survey.empty if not masked else ())
+    if survey.selected == survey.kinds.sum():  # every voxel counts, so later passes need not ask
+        selection = replace(selection, least=UNSEEN)
     return Census(survey, replace(selection, used=survey.frames == VARYING))

@@ -18,11 +18,12 @@ from xstmix.maths.priors import Potts, Proportions
 from xstmix.search.sample import Sample, units_of
 from xstmix.search.spec import Spec
 from xstmix.search.start import restart, start
+from xstmix.search.strength import most_favour
 
 _OPEN_BASIS = 12  # rounds in which the size of the basis may still change
 
 
-def _settled(old: Model, new: Model, tol: float, allowance: np.ndarray | float) -> bool:
+def _settled(old: Model, new: Model, tol: float, allowance: np.ndarray) -> bool:
     """Whether each curve moved by little, against its distance to the nearest other, and the noise did too."""
     step = new.shapes - old.shapes
     moved = np.vecdot(new.precision_times(step), step)
@@ -93,10 +94,7 @@ class Driver:
         if not sums:
             state = replace(state, pi=self._sweep(state, loglik, 0)[0])
             loglik, reading = self.passes.read(replace(request, loglik=False, sums=True, patches=None), state.pi)
-        # A step no larger than the sample's own uncertainty is no sign that EM has further to go.
-        terms = units.used.sum() if model.basis is None else model.basis.shape[1]
-        doubt = 3 * terms * reading.sums.misfit * model.dispersion / begun.sizes
-        return self._advanced(state, loglik, reading, 0.0 if census.whole or spec.start != "search" else doubt)
+        return self._advanced(state, loglik, reading)
 
     def _round(self, state: State) -> State:
         self.passes.progress.begin(f"round {len(state.objective) + 1}")
@@ -104,15 +102,18 @@ class Driver:
         request = Request(state.model, self.census.selection, spatial, True, state.weights)
         return self._advanced(state, *self.passes.read(request, state.pi))
 
-    def _advanced(
-        self, state: State, loglik: Kept | None, reading: Reading, allowance: np.ndarray | float = 0.0
-    ) -> State:
+    def _advanced(self, state: State, loglik: Kept | None, reading: Reading) -> State:
         """The M-step, and the next π."""
         spec, model, sums, done = self.spec, state.model, reading.sums, len(state.objective)
         pi, totals = (state.pi, np.zeros(0)) if loglik is None else self._sweep(state, loglik, done + 1)
         new = maximise(spec.with_basis(model, sums, int(sums.sizes.sum())) if done < _OPEN_BASIS else model, sums)
         new = replace(new, prior=model.prior.updated(sums.sizes, totals))
-        converged = spec.tol > 0 and _settled(model, new, spec.tol, allowance)
+        if isinstance(new.prior, Potts):
+            new = replace(new, prior=replace(new.prior, favour=np.minimum(new.prior.favour, most_favour(new, sums))))
+        # At the default tolerance, a step within the standard error of a curve is no reason for another round.
+        terms = new.units.used.sum() if new.basis is None else new.basis.shape[1]
+        errors = terms * sums.misfit * model.dispersion / np.maximum(np.minimum(state.sizes, sums.sizes), 1)
+        converged = spec.tol > 0 and _settled(model, new, spec.tol, 2000 * spec.tol * errors * (spec.start == "search"))
         if model.prior.remembers:
             converged = converged and bool(totals[-1] / reading.voxels < spec.tol)
         evidence = (reading.evidence - sums.totals[4].sum() * np.log(model.units.scale)) / reading.voxels

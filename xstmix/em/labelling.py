@@ -53,7 +53,7 @@ def label(passes: Passes, state: State, selection: Selection, blank: np.ndarray)
     chunks = passes.chunks(K)
     posterior, prior = in_chunks(z, chunks), in_chunks(pi, chunks)
     maps = [posterior.map_blocks(labels_of, drop_axis=0, meta=np.empty((0,) * 4, np.int16)), posterior, prior]
-    if not passes.source.lazy and not workspace.spills(posterior.nbytes):
+    if not passes.source.lazy and not workspace.spills(int(posterior.nbytes)):
         maps = list(workspace.compute(*maps))
     elif workspace.client is not None and posterior.nbytes < _SMALL:
         maps = list(map(as_blocks, workspace.compute(*maps), (array.chunks for array in maps)))

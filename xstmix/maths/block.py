@@ -53,7 +53,7 @@ def read(
 ) -> tuple[np.ndarray | None, Reading]:
     """The log-likelihoods (K, B, n0, n1, n2) if asked for, and the sums under the prior π."""
     model, K = request.model, request.model.K
-    curves, _ = request.selection.curves(block, mask)
+    curves = request.selection.curves(block, mask)
     size, likelihood, evidence = math.prod(curves.shape), Likelihood(model), 0.0
     loglik = np.empty((K, size * request.loglik), np.float32)
     if len(curves.sites) < size:

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from xstmix.maths.compiled import kernel
 
 UNSEEN, ZERO, CONSTANT, VARYING = range(4)
-_TILE_VALUES = 100_000
+_TILE_VALUES = 400000
 _u = np.uint64
 _f = np.float32
 

@@ -19,6 +19,19 @@ def _single(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array, np.float32)
 
 
+def _round_up(rows: int) -> int:
+    """BLAS takes rows in fours: seven cost it half as much again as eight."""
+    return rows if rows < 3 else -(-rows // 4) * 4
+
+
+def _padded(table: np.ndarray) -> np.ndarray:
+    return _single(np.vstack([table, np.zeros((_round_up(len(table)) - len(table), table.shape[1]))]))
+
+
+def _product(rows: np.ndarray, first: int, count: int, values: np.ndarray) -> np.ndarray:
+    return (rows[first : first + _round_up(count)] @ values)[:count]
+
+
 def _parts(rows: np.ndarray, *shapes: tuple[int, ...]) -> list[np.ndarray]:
     """Consecutive rows of a 2D array, seen in the given shapes."""
     edges = [0, *itertools.accumulate(map(math.prod, shapes))]
@@ -58,25 +71,23 @@ class Likelihood:
         self._sizes = G, J, _ = G, K // G, q
         mu = model.shapes.reshape(G, J, T)
         self._signals = _single(np.vstack([model.shapes, np.tile(U, (G, 1))]))
-        self._on_values = _single(
-            (np.concatenate([mu, np.broadcast_to(U, (G, q, T))], axis=1) * w[:, None]).reshape(-1, T)
-        )
-        self._on_squares = _single(w)
+        on_values = np.concatenate([mu, np.broadcast_to(U, (G, q, T))], axis=1) * w[:, None]
+        self._on_values, self._on_squares = _padded(on_values.reshape(-1, T)), _padded(w)
         on_mask = [
             mu * mu * w[:, None],
             mu[:, :, None] * U * w[:, None, None],
             U[:, None] * U * w[:, None, None],
             model.units.used * np.log(2 * np.pi * model.variance),
         ]
-        self._on_mask = _single(np.vstack([part.reshape(-1, T) for part in on_mask]))
+        self._on_mask = _padded(np.vstack([part.reshape(-1, T) for part in on_mask]))
         self._bounds = [_single(b) for b in (model.bounds.typical, model.bounds.limit)]
-        self._levels = [_single(b[:, None]) for b in (model.bounds.lowest, model.bounds.highest)]
+        self._levels = _single(np.array([model.bounds.lowest, model.bounds.highest]) * model.levelled)
         self._firmness = float(model.gain**-2) if model.gain else 0.0
         self._complete: dict[int, _Solved] = {}
         self._moments = ((G, J), (G, q), (G,), (G, J), (G, J, q), (G, q, q))
         self._with_values, self._with_squares = np.zeros((K + G * q, T)), np.zeros((G, T))
         self._with_mask = np.zeros((G + K + K * q + G * q * q, T))
-        self._without_gaps, self._with_gaps = np.zeros((2, len(self._with_mask)))
+        self._without_gaps, self._with_gaps = np.zeros((2, len(self._with_values) + len(self._with_mask)))
         self._a, self._totals = np.zeros((G, J, q)), np.zeros((5, K))
 
     def _solve(self, seen: np.ndarray) -> _Solved:
@@ -91,11 +102,10 @@ class Likelihood:
             voxelwise.eliminate(inverse, cross, shift, norm, pivots, np.empty((2, n), np.float32))
             volume += np.log(pivots).sum(axis=1, keepdims=True) - np.float32(np.log(precision[precision > 0]).sum())
             np.maximum(norm, 0, out=norm)
-        volume = (
-            volume + np.log1p(norm * np.float32(self.model.gain**2))
-            if self.model.gain
-            else np.repeat(volume, J, axis=1)
-        )
+        if self.model.gain:
+            volume = volume + np.log1p(norm * np.float32(self.model.gain**2))
+        else:
+            volume = np.repeat(volume, J, axis=1)
         return _Solved(inverse, shift, norm, np.float32(-0.5) * volume.reshape(G * J, n))
 
     def _solve_complete(self, n: int) -> _Solved:
@@ -107,25 +117,26 @@ class Likelihood:
     def score(self, tile: Tile) -> Scores:
         (G, J, q), n = self._sizes, len(tile.y)
         solved = self._solve_complete(n) if tile.seen is None else self._solve(tile.seen)
-        products = (self._on_values @ tile.y.T).reshape(G, J + q, n)
-        energy = self._on_squares @ tile.squares.T
+        products = (self._on_values @ tile.y.T)[: G * (J + q)].reshape(G, J + q, n)
+        energy = (self._on_squares @ tile.squares.T)[:G]
         free, spare = np.empty((G, q, n), np.float32), np.empty((4, n), np.float32)
         gain, distance, loglik = np.empty((3, G, J, n), np.float32)
         voxelwise.distances(
             products, energy, solved.inverse, solved.shift, solved.norm, self._firmness, free, gain, distance
         )
         distance, loglik = distance.reshape(-1, n), loglik.reshape(-1, n)
-        voxelwise.temper(distance, solved.constant, tile.count, *self._bounds, loglik, spare)
-        if self.model.dispersion != 1:
-            loglik *= np.float32(1 / self.model.dispersion)
+        typical, limit = self._bounds
+        voxelwise.temper(
+            distance, solved.constant, tile.count, typical, limit, 1 / self.model.dispersion, loglik, spare
+        )
         return Scores(loglik, distance, spare[0], spare[1], gain, free, solved)
 
     def _expected(self, scores: Scores, z: np.ndarray, a: np.ndarray) -> np.ndarray:
         (G, J, q), n, solved = self._sizes, z.shape[1], scores.solved
-        rows = np.zeros((len(self._with_values) + len(self._with_mask), n), np.float32)
+        rows = np.zeros((len(self._with_gaps) + 3, n), np.float32)  # room for `_product` to round up
         given = (scores.gain, self._firmness, scores.free, solved.inverse, solved.shift, solved.norm)
-        spare = np.empty((q, n), np.float32), np.empty(n, np.float32)
-        voxelwise.moments(z.reshape(G, J, n), *given, *_parts(rows, *self._moments), a, *spare)
+        arguments = (*given, *_parts(rows, *self._moments), a, np.empty((q, n), np.float32), np.empty(n, np.float32))
+        voxelwise.moments(z.reshape(G, J, n), *arguments)  # type: ignore[arg-type]
         return rows
 
     def residuals(self, tile: Tile, z: np.ndarray) -> np.ndarray:
@@ -141,28 +152,19 @@ class Likelihood:
         """Add a tile to the sums, given its posterior z (K, n). Outliers count for next to nothing."""
         if scores.trust.min() < 1:
             z = z * np.where(scores.trust > 1e-6, scores.trust, np.float32(0)) ** 3
-        rows, K, G = self._expected(scores, z, self._a), len(z), self._sizes[0]
-        linear, quadratic = rows[: len(self._with_values)], rows[len(self._with_values) :]
-        self._with_values += linear @ tile.y
-        self._with_squares += quadratic[:G] @ tile.squares
-        ones = np.ones(len(tile.y), np.float32)
-        totals = rows @ ones
-        if tile.seen is None:
-            self._without_gaps += totals[len(linear) :]
-        else:
-            self._with_gaps += totals[len(linear) :]
-            self._with_mask += quadratic @ tile.seen
-        self._totals[0] += z @ ones
-        self._totals[1] += totals[:K]
-        if self.model.levelled:
-            self._totals[2] += np.vecdot(z, np.minimum(np.maximum(tile.level, self._levels[0]), self._levels[1]))
-        self._totals[3] += np.vecdot(z, scores.distance)
-        self._totals[4] += z @ tile.count
+        rows, G = self._expected(scores, z, self._a), self._sizes[0]
+        linear = len(self._with_values)
+        self._with_values += _product(rows, 0, linear, tile.y)
+        self._with_squares += _product(rows, linear, G, tile.squares)
+        if tile.seen is not None:
+            self._with_mask += _product(rows, linear, len(self._with_mask), tile.seen)
+        by_row = self._without_gaps if tile.seen is None else self._with_gaps
+        voxelwise.tally(z, rows, tile.level, self._levels, scores.distance, tile.count, by_row, self._totals)
 
     @property
     def sums(self) -> Sums:
-        observed = self._with_mask + np.outer(self._without_gaps, self.model.units.used)
-        masked = np.column_stack([observed, self._with_gaps + self._without_gaps])
+        complete, gapped = self._without_gaps[len(self._with_values) :], self._with_gaps[len(self._with_values) :]
+        observed = self._with_mask + np.outer(complete, self.model.units.used)
         gy, ay = _parts(self._with_values, *self._moments[:2])
-        m, gg, ga, aa = _parts(masked, *self._moments[2:])
+        m, gg, ga, aa = _parts(np.column_stack([observed, complete + gapped]), *self._moments[2:])
         return Sums(gy, ay, self._with_squares, m, gg, ga, aa, self._a, self._totals)

@@ -132,13 +132,16 @@ def choose_basis(model: Model, sums: Sums, family: Family, voxels: float) -> np.
     """
     means = _fill_unseen(_means(model, sums), model)
     means = replace(means, precision=means.precision / np.maximum(sums.misfit, 1e-3)[:, None])
-    cost = (sums.sizes > 1).sum() * np.log(max(family.most, 8))
-    sizes, scores = family.sizes(), []
+    sizes, curves = family.sizes(), (sums.sizes > 1).sum()
+    scores: list[float] = []
+    cost = curves * np.log(max(family.most, 8))
     for terms in sizes:
-        if scores and terms * cost > min(scores):
-            break
         fitted = _regress(model, means, sums.sizes, family(terms))[1]
-        scores.append((means.precision * (fitted - means.values) ** 2).sum() + terms * cost)
+        left, free = (means.precision * (fitted - means.values) ** 2).sum(), curves * (family.most - terms)
+        scores.append(left + terms * cost)
+        # Stop once more terms could not pay, or have not for a while and what is left looks like noise.
+        if terms * cost > min(scores) or (len(scores) - np.argmin(scores) > 3 and left < free + 4 * np.sqrt(free)):
+            break
     if family.name != "polynomial" and sizes[-1] < family.most and family.most * cost < min(scores):
         return None
     best = int(np.argmin(scores))

@@ -16,17 +16,16 @@ from xstmix.maths.lattice import Coupling, Lattice, nearest_weight
 Core = tuple[slice, ...]
 WHOLE: Core = (slice(None),) * 5
 DAMPING = 0.1
-_STRIDE = 8192  # voxels that `posterior` treats at once, to stay in the cache
+_STRIDE = 4112  # voxels that `posterior` treats at once, to stay in the cache
 
 
 def weigh(loglik: np.ndarray, pi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Bayes' rule on (K, n) arrays: the posterior, and each voxel's log evidence."""
-    with np.errstate(divide="ignore"):
-        z = np.log(pi, dtype=np.float32) + loglik
-    top, total = np.empty((2, z.shape[1]), np.float32)
-    sweeps.softmax(z, top, total)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return z, top + np.log(total)
+    z, (top, total) = np.empty(loglik.shape, np.float32), np.empty((2, loglik.shape[1]), np.float32)
+    weights = np.empty_like(z)
+    weights[:] = pi
+    sweeps.bayes(np.require(loglik, np.float32, "CW"), weights, 0, z, top, total)
+    return z, top + np.log(total)
 
 
 def posterior(loglik: np.ndarray, pi: np.ndarray) -> np.ndarray:
@@ -36,7 +35,7 @@ def posterior(loglik: np.ndarray, pi: np.ndarray) -> np.ndarray:
     z = np.empty(flat.shape, np.float32)
     for start in range(0, z.shape[1], _STRIDE):
         part = slice(start, start + _STRIDE)
-        np.fmax(weigh(flat[:, part], weights[:, part])[0], 0, out=z[:, part])
+        z[:, part] = weigh(flat[:, part], weights[:, part])[0]
     return z.reshape(loglik.shape)
 
 

@@ -4,13 +4,12 @@ The sample is made of small patches, so that its voxels have neighbours. Each pa
 hashed from its place and the seed, and the patches of lowest rank are taken. No chunking can change that choice.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from xstmix.maths.curves import CONSTANT, VARYING, Curves, Units
+from xstmix.maths.curves import CONSTANT, UNSEEN, VARYING, Curves, Units
 
 Region = tuple[slice, ...]
 
@@ -75,12 +74,11 @@ class Selection:
     least: int
     used: np.ndarray
 
-    def curves(self, block: np.ndarray, mask: np.ndarray | None) -> tuple[Curves, np.ndarray]:
-        """The block's selected curves, and the kind of every curve in its mask."""
+    def curves(self, block: np.ndarray, mask: np.ndarray | None) -> Curves:
         curves = Curves(block, mask)
-        kinds = curves.kinds(self.used)
-        curves.keep(kinds >= self.least)
-        return curves, kinds
+        if self.least > UNSEEN:
+            curves.keep(curves.kinds(self.used) >= self.least)
+        return curves
 
 
 @dataclass(frozen=True)
@@ -105,7 +103,7 @@ class Voxels:
 
 @dataclass(frozen=True)
 class Plan:
-    """How to sample: everything if at most `whole` voxels are selected, else about `size`, or just the `wanted` patches."""
+    """What to sample: all if at most `whole` voxels are selected, else about `size`; or just the `wanted` patches."""
 
     patches: Patches
     selection: Selection
@@ -163,10 +161,11 @@ def _checksum(curves: Curves, region: Region, shape: tuple[int, ...]) -> int:
 
 
 def survey(plan: Plan, region: Region, block: np.ndarray, mask: np.ndarray | None) -> Survey:
-    curves, kinds = plan.selection.curves(block, mask)
-    taken = np.zeros(math.prod(curves.shape), bool)
-    taken[curves.sites] = True
-    taken = taken.reshape(curves.shape)
+    curves = Curves(block, mask)
+    kinds = curves.kinds(plan.selection.used)
+    curves.keep(kinds >= plan.selection.least)
+    taken = np.zeros(curves.shape, bool)
+    taken.reshape(-1)[curves.sites] = True
     patches = plan.patches.within(region)
     if plan.wanted is not None:
         taken &= plan.patches.spread(np.isin(patches, plan.wanted), region)

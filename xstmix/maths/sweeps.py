@@ -26,8 +26,8 @@ def _exp(x: np.float32) -> np.float32:
 
 
 @kernel
-def softmax(work: np.ndarray, top: np.ndarray, total: np.ndarray) -> None:
-    """Turn log weights (K, n) into probabilities in place. Their log sum is `top + log(total)`."""
+def _exponentials(work: np.ndarray, top: np.ndarray, total: np.ndarray) -> None:
+    """Turn log weights (K, n) into weights in place, over the largest, whose log is `top`. `total` is their sum."""
     K, n = work.shape
     for i in range(n):
         top[i] = work[0, i]
@@ -44,9 +44,29 @@ def softmax(work: np.ndarray, top: np.ndarray, total: np.ndarray) -> None:
             e = _exp(work[k, i] - top[i])
             work[k, i] = e
             total[i] += e
+
+
+@kernel
+def bayes(loglik: np.ndarray, pi: np.ndarray, start: int, z: np.ndarray, top: np.ndarray, total: np.ndarray) -> None:
+    """The posterior z (K, n) of the sites from `start`; 0 where there is no likelihood or no prior.
+
+    Their log evidence is `top + log(total)`.
+    """
+    (K, n), s = z.shape, _u(start)
     for k in range(K):
         for i in range(n):
-            work[k, i] /= total[i]
+            value = loglik[k, s + _u(i)]
+            z[k, i] = value if (pi[k, s + _u(i)] > 0) & (value > _f(-1e37)) else _f(-1e37)
+    _exponentials(z, top, total)
+    for i in range(n):
+        total[i] = 1e-37
+    for k in range(K):
+        for i in range(n):
+            z[k, i] *= pi[k, s + _u(i)] * _f(top[i] > _f(-1e37))
+            total[i] += z[k, i]
+    for k in range(K):
+        for i in range(n):
+            z[k, i] /= total[i]
 
 
 @kernel
@@ -116,11 +136,12 @@ def mean_field(
             extra = favour[k]
             for i in range(n):
                 work[k, i] = _f(trust) * loglik[k, s + _u(i)] + _f(strength) * work[k, i] + extra
-        softmax(work, top, total)
+        _exponentials(work, top, total)
         for k in range(K):
             for i in range(n):
                 j = s + _u(i)
-                mixed = work[k, i] + _f(damping) * (z[k, j] - work[k, i])
+                new = work[k, i] / total[i]
+                mixed = new + _f(damping) * (z[k, j] - new)
                 out[k, j] = inside[j] * (mixed if mixed > _f(1e-18) else _f(0))
 
 
@@ -179,23 +200,14 @@ def gauss_markov(
     top, total = spare[0], spare[1]
     for start in tiles:
         s = _u(start)
-        for k in range(K):
-            for i in range(n):
-                z[k, i] = state[k, s + _u(i)] if pi[k, s + _u(i)] > 0 else _f(-1e30)
-        softmax(z, top, total)
-        for i in range(n):
-            total[i] = 1e-30
-        for k in range(K):
-            for i in range(n):
-                z[k, i] *= pi[k, s + _u(i)]
-                total[i] += z[k, i]
+        bayes(state, pi, start, z, top, total)
         _around(pi, start, rows, weights, side, line, work)
         for k in range(K):
             pull = _f(4) * xi2[k]
             for i in range(n):
                 neighbours = count[s + _u(i)]
                 share = _f(1) / max(neighbours, _f(1))
-                mean, own = work[k, i] * share, z[k, i] / total[i]
+                mean, own = work[k, i] * share, z[k, i]
                 root = _f(0.5) * (mean + np.sqrt(mean * mean + pull * share * own))
                 work[k, i] = root if neighbours > 0 else own
         project_on_simplex(work, spare)

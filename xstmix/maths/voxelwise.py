@@ -111,10 +111,11 @@ def temper(
     count: np.ndarray,
     typical: np.ndarray,
     limit: np.ndarray,
+    weight: float,
     loglik: np.ndarray,
     spare: np.ndarray,
 ) -> None:
-    """Log-likelihoods (K, n), scaled down for a voxel that is further from its nearest cluster than `limit` allows.
+    """Log-likelihoods (K, n) times `weight`, scaled down for a voxel that is further than `limit` from every cluster.
 
     Fills `spare` with that scale (1 for all but outliers), and with the least distance over its `typical` value.
     """
@@ -134,7 +135,7 @@ def temper(
             misfit[i] = b[i]
     for k in range(K):
         for i in range(n):
-            loglik[k, i] = constant[k, i] - _f(0.5) * trust[i] * distance[k, i]
+            loglik[k, i] = _f(weight) * (constant[k, i] - _f(0.5) * trust[i] * distance[k, i])
 
 
 @kernel
@@ -189,6 +190,43 @@ def moments(
             for c in range(r + 1):
                 for i in range(n):
                     zaa[g, r, c, i] += zs[g, i] * inverse[g, r, c, i]
+
+
+@kernel
+def tally(
+    z: np.ndarray,
+    rows: np.ndarray,
+    level: np.ndarray,
+    levels: np.ndarray,
+    distance: np.ndarray,
+    count: np.ndarray,
+    by_row: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Add each of the moments' rows to `by_row`, and to `totals` what `Sums.totals` lists.
+
+    A voxel's level is clipped to the range (2, K) that is ordinary in the cluster.
+    """
+    for r in range(len(by_row)):
+        total = _f(0)
+        for i in range(rows.shape[1]):
+            total += rows[r, i]
+        by_row[r] += total
+    for k in range(len(z)):
+        size = gain = levelled = far = samples = _f(0)
+        lowest, highest = levels[0, k], levels[1, k]
+        for i in range(z.shape[1]):
+            w = z[k, i]
+            size += w
+            gain += rows[k, i]
+            levelled += w * min(max(level[i], lowest), highest)
+            far += w * distance[k, i]
+            samples += w * count[i]
+        totals[0, k] += size
+        totals[1, k] += gain
+        totals[2, k] += levelled
+        totals[3, k] += far
+        totals[4, k] += samples
 
 
 @kernel

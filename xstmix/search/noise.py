@@ -45,7 +45,7 @@ def _pairs(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
 
 
 def local_noise(sample: Sample) -> tuple[np.ndarray | None, set[str]]:
-    """From the differences between nearby voxels: each frame's noise variance, and the trends that are rougher than it."""
+    """From differences between nearby voxels: each frame's noise variance, and the trends that are rougher."""
     first, second = _pairs(sample)
     (a, seen_a), (b, seen_b) = _rows(sample, first), _rows(sample, second)
     seen = seen_a * seen_b
@@ -102,7 +102,7 @@ def unexplained(sample: Sample, model: Model, z: np.ndarray) -> set[str]:
     """The trends that vary from place to place within the clusters, far more than single frames do."""
     residuals = sample.residuals(replace(model, directions=model.directions.without(LEARNED)), z)
     trends = _trends(sample)
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (3, residuals.shape[1]))
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (3, residuals.shape[1]))
     probes = np.vstack([[trend, *(signs * trend)] for trend in trends.values()])
     blurred = sample.picked(sample.lattice.blur(sample.placed(probes @ residuals.T), 2))
     power = np.quantile(blurred[:, :: sample.n // _SOME + 1] ** 2, 0.7, axis=1).reshape(len(trends), -1)

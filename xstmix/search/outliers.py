@@ -57,7 +57,7 @@ def bounds_of(sample: Sample, model: Model, z: np.ndarray) -> Bounds:
     for k in range(model.K):
         members = np.flatnonzero(labels == k)
         if len(members) < 3:
-            rows.append((1, 1e20, -1e20, 1e20))
+            rows.append((1.0, 1e20, -1e20, 1e20))
             continue
         each = distance[k, members] / tile.count[members].clip(1)
         typical, high = np.quantile(each, (0.5, 0.99), method="lower")

@@ -3,6 +3,7 @@
 import itertools
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -144,10 +145,8 @@ class Sample:
 
     def residuals(self, model: Model, z: np.ndarray, step: int = 1) -> np.ndarray:
         """Of every `step`-th voxel."""
-        parts = (
-            part if part is None else np.ascontiguousarray(part[::step])
-            for part in vars(self.tile(model.levelled)).values()
-        )
+        parts: Any = vars(self.tile(model.levelled)).values()
+        parts = [part if part is None else np.ascontiguousarray(part[::step]) for part in parts]
         return Likelihood(model).residuals(Tile(*parts), np.ascontiguousarray(z[:, ::step]))
 
     def gains(self, model: Model, z: np.ndarray) -> np.ndarray:

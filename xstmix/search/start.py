@@ -44,7 +44,7 @@ def _completed(found: Found, spec: Spec, voxels: int) -> Start:
     alone = weigh(sample.loglik(model), (sizes / sizes.sum())[:, None])[0]
     doubt = float((np.abs(alone - z).sum(axis=1) / sizes).max())
     if isinstance(prior, Potts) and spec.smoothness is None:
-        model = with_tuned_sweeps(sample, model, prior, z, doubt)
+        model = with_tuned_sweeps(sample, model, prior, z, sums, doubt)
     return Start(found, model, sizes, doubt < _CLEAR)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from xstmix.maths.lattice import total_weight
-from xstmix.maths.model import Model
+from xstmix.maths.model import Model, Sums
 from xstmix.maths.priors import Potts, weigh
 from xstmix.search.sample import Sample
 
@@ -15,6 +15,7 @@ FIRST = 7.0
 LEAST = 1.0
 _EXPOSED = 0.22  # the share of foreign neighbours from which a cluster counts as thin
 _MOST_FAVOUR = 1.2
+_RARITY = 0.14  # nats for each factor of e by which a cluster is smaller than the average
 _TEMPERING = 0.45
 
 
@@ -36,21 +37,26 @@ def estimate_pull(sample: Sample, z: np.ndarray, loglik: np.ndarray) -> float:
     return (low + high) / 2 if high > LEAST * unit else 0.0
 
 
-def _favour(sample: Sample, model: Model, z: np.ndarray, pull: float) -> np.ndarray:
+def most_favour(model: Model, sums: Sums) -> np.ndarray:
+    """Less than the evidence that one voxel gives against the nearest cluster, so that nothing spreads on it alone."""
+    observed = sums.totals[4].sum() / sums.sizes.sum() / model.units.used.sum()
+    evidence = model.separations().min(axis=1) * observed / model.dispersion * getattr(model.prior, "trust", 1)
+    return np.minimum(0.3 * evidence, _MOST_FAVOUR)
+
+
+def _favour(sample: Sample, z: np.ndarray, pull: float) -> np.ndarray:
     """A bonus for thin clusters, such as vessels, whose every voxel the neighbours pull the other way.
 
-    It stays below the evidence that one voxel gives against the nearest cluster, so nothing spreads on it alone.
+    Small, compact clusters pay a little, which keeps them from cropping up far from home.
     """
-    flat = sample.placed(z)
+    flat, sizes = sample.placed(z), z.sum(axis=1).clip(1)
     own = np.einsum("ks,ks->k", flat, sample.lattice.neighbours(flat))
     exposed = 1 - own / np.maximum(flat @ sample.lattice.degree, 1e-9)
-    evidence = model.separations().min(axis=1) * sample.observed / model.dispersion
-    return np.clip(
-        np.minimum(pull * total_weight(sample.lattice.coupling) * (exposed - _EXPOSED), 0.3 * evidence), 0, _MOST_FAVOUR
-    )
+    bonus = np.maximum(pull * total_weight(sample.lattice.coupling) * (exposed - _EXPOSED), 0)
+    return bonus - _RARITY * np.maximum(np.log(sizes.mean() / sizes), 0)
 
 
-def with_tuned_sweeps(sample: Sample, model: Model, prior: Potts, z: np.ndarray, doubt: float) -> Model:
+def with_tuned_sweeps(sample: Sample, model: Model, prior: Potts, z: np.ndarray, sums: Sums, doubt: float) -> Model:
     """`doubt` is the largest share of a cluster that depends on the neighbours: the more, the more sweeps.
 
     Where regions are smooth, mean field leaves a voxel's own curve too much say. The likelihood is tempered for the
@@ -58,5 +64,6 @@ def with_tuned_sweeps(sample: Sample, model: Model, prior: Potts, z: np.ndarray,
     """
     trust = 1 + _TEMPERING * (prior.pull * total_weight(prior.coupling) / MOST) ** 2
     reach = 3 if doubt < 0.05 else 6 if doubt < 0.3 else 12
-    prior = replace(prior, reach=reach, favour=_favour(sample, model, z, prior.pull), trust=trust)
+    favour = np.minimum(_favour(sample, z, prior.pull), most_favour(model, sums))
+    prior = replace(prior, reach=reach, favour=favour, trust=trust)
     return replace(model, prior=prior, dispersion=model.dispersion * trust)
