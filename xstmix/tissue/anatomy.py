@@ -41,8 +41,7 @@ def with_atlas(model: Model, sample: Sample, atlas: Atlas, options: Options) -> 
     score = registration.agreement(maps, depth, sample.steps)
     least = _LEAST_AGREEMENT if stretch < _USUAL_STRETCH else _LEAST_IF_STRETCHED
     if not score >= least:
-        inverted = "; the contrast seems inverted, as in a T2-weighted scan" * (score < -0.2)
-        return _without(model, f"it correlates with the tissues at {score:.2f}, below {least}{inverted}"), score
+        return _without(model, f"it correlates with the tissues at {score:.2f}, below {least}"), score
     if options.nuclei and len(regions := maps[3:]):
         model = relearn(model, sample, regions, options)
     return replace(model, anatomy=Anatomy.of(sample.grid, maps, options.atlas_weight)), score

@@ -10,8 +10,7 @@ _TERMS = 9  # along each axis
 _PERIOD = 560.0  # mm: twice a box that holds the brain with a margin, so that the field need not be flat at its edge
 _LENGTH = 70.0  # mm: the Matérn kernel's length
 _ROUGHNESS = 4.0  # its order
-_SIZE = 0.15  # its standard deviation
-_NEGLIGIBLE = 8e-4  # terms with a smaller standard deviation are left out
+_NEGLIGIBLE = 5e-3  # terms with a smaller share of the standard deviation are left out
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,7 @@ class Field:
     centre: tuple[float, ...]  # in voxel indices
     spacing: tuple[float, ...]
     coefficients: np.ndarray  # (D, t0, t1, t2)
+    size: float = 0.15  # the prior's standard deviation
 
     @classmethod
     def flat(cls, sample: Grid, spacing: tuple[float, ...], channels: int) -> "Field":
@@ -44,7 +44,7 @@ class Field:
         gram = transform(precision, products).reshape(np.repeat(terms, 2)).transpose(0, 2, 4, 1, 3, 5)
         sums = transform(precision * observed, [basis.T for basis in bases]).reshape(len(observed), -1)
         variances = self._variances().ravel()
-        kept = np.flatnonzero(variances > _NEGLIGIBLE**2)
+        kept = np.flatnonzero(variances > (_NEGLIGIBLE * self.size) ** 2)
         system = gram.reshape(len(variances), -1)[kept].take(kept, 1) + np.diag(1 / variances[kept])
         coefficients = np.zeros_like(sums)
         coefficients[:, kept] = np.linalg.solve(system, sums[:, kept].T).T
@@ -66,4 +66,4 @@ class Field:
         squared = ((2 * np.pi * _LENGTH / _PERIOD * orders) ** 2).sum(0)
         spectrum = (1 + squared / (2 * _ROUGHNESS)) ** -(_ROUGHNESS + 1.5)
         repeats = 2.0 ** (orders > 0).sum(0)
-        return _SIZE**2 * spectrum * repeats / spectrum.sum()
+        return self.size**2 * spectrum * repeats / spectrum.sum()

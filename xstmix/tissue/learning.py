@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from xstmix.maths.lattice import Lattice, coupling_of
 from xstmix.tissue.bias import Field
 from xstmix.tissue.grids import pick, place
-from xstmix.tissue.mixtures import Design, fit_windows, lacks_csf
+from xstmix.tissue.mixtures import Design, fit_windows
 from xstmix.tissue.model import Correction, Model
 from xstmix.tissue.myelin import Myelin
 from xstmix.tissue.options import Options
@@ -20,13 +21,14 @@ _PRECISION = 5e5  # of the mean log-gain over the brain; with the field's prior,
 _PURITY = 8  # a voxel counts towards the field by this power of its tissue's share among its neighbours
 _ROUGH, _SETTLED = 0.04, 0.008  # a stage is repeated until it changes the log-gain by less than this, r.m.s.
 _MOST_ROUNDS = 5
+_BRIGHTEST_CSF = 0.62  # over GM, in a T1-weighted scan
 
 
 def learn(sample: Sample, options: Options) -> Model:
     """Fit windows from wide to narrow. All but the last serve to remove the bias field; the last ones classify."""
     scale = Scale.of(sample.values)
     model = _learn(sample, scale, Design(options.mixture), options.windows)
-    if options.mixture != "free" and lacks_csf(model.brain, scale.zero[0]):
+    if options.mixture != "free" and _lacks_csf(model, sample):
         return _learn(sample, scale.from_zero(scale.zero < 0.5), Design(options.mixture, dry=True), options.windows)
     return model
 
@@ -49,10 +51,14 @@ def bias_field(model: Model, sample: Sample) -> tuple[Field, np.ndarray]:
     """The field to divide the scan by, with a geometric mean of 1 over the brain, and the tissue means (3, D) then."""
     scale, means = model.correction.scale, model.brain.means[0]
     magnitude = means[1] - scale.zero > 0.2  # else the scan was centred, and its zero means nothing
-    field = _measure_field(model, sample, scale.from_zero(magnitude))
     sites = np.flatnonzero(np.isfinite(sample.values[0]))
-    level, own = (pick(f.log_gain(sample.grid.positions), sites).mean(1) for f in (field, model.correction.field))
-    return field.scaled(-level), scale.origin.ravel() + scale.unit.ravel() * np.exp(own) * means
+    own = pick(model.correction.field.log_gain(sample.grid.positions), sites)
+    # A prior about as large as the field found keeps the tissues' own variation out of a weak field.
+    field = replace(model.correction.field, size=max(1.5 * float(own.std(1).max()), 0.005))
+    model = replace(model, correction=replace(model.correction, field=field))
+    field = _measure_field(model, sample, scale.from_zero(magnitude))
+    level = pick(field.log_gain(sample.grid.positions), sites).mean(1)
+    return field.scaled(-level), scale.origin.ravel() + scale.unit.ravel() * np.exp(own.mean(1)) * means
 
 
 def _learn(sample: Sample, scale: Scale, design: Design, widths: tuple[float, ...]) -> Model:
@@ -67,6 +73,23 @@ def _learn(sample: Sample, scale: Scale, design: Design, widths: tuple[float, ..
             if pick(field.log_gain(at) - old.log_gain(at), sites).std(1).max() < tolerance:
                 break
     return _fit(sample, Correction(scale, field), design, widths[-1:])
+
+
+def _lacks_csf(model: Model, sample: Sample) -> bool:
+    """Whether the darkest tissue is too bright for CSF, and is no tissue of its own, as it is in a scan with an offset.
+
+    It may be the grey matter itself, a part of it that noise sets apart, or its rim beside the CSF that was masked out.
+    """
+    brain = model.brain
+    csf, grey, _ = brain.means[0, :, 0] - model.correction.scale.zero[0]
+    if not csf > _BRIGHTEST_CSF * grey > 0:
+        return False
+    noise = np.linalg.inv(brain.components.precision[0, 0])[0, 0] ** 0.5
+    dark = model.tissues(sample)[0] > 0.5
+    within = dark & ndimage.minimum_filter(np.isfinite(sample.values[0]), 3, mode="nearest")
+    return bool(
+        brain.share[0, 1] < 0.25 * brain.share[0, 0] or grey - csf < 2.2 * noise or within.sum() < 0.35 * dark.sum()
+    )
 
 
 def _fit(sample: Sample, correction: Correction, design: Design, width: tuple[float, ...]) -> Model:

@@ -81,17 +81,6 @@ def fit_windows(design: Design, points: np.ndarray, counts: np.ndarray) -> tuple
     return Mixtures.tied(brain), Mixtures.tied(_fit_tied(prior, brain, points, counts, _WINDOW_STEPS))
 
 
-def lacks_csf(brain: Mixtures, zero: float) -> bool:
-    """Whether the darkest component is too bright for CSF, and looks like a part of the grey matter.
-
-    `zero` is where no signal lies. A scan with an offset has bright CSF too, but three distinct tissues.
-    """
-    csf, grey, white = brain.means[0, :, 0] - zero
-    noise = np.linalg.inv(brain.components.precision[0, 0])[0, 0] ** 0.5
-    distinct = grey - csf > min(1.05 * (white - grey), 4.5 * noise) and brain.share[0, 1] > 0.25 * brain.share[0, 0]
-    return bool(csf > 0.62 * grey > 0 and not distinct)
-
-
 def fit_contexts(points: np.ndarray, counts: np.ndarray, means: np.ndarray, dry: bool) -> Mixtures:
     """Mixtures of finely graded blends that share everything but their weights, one for each row of `counts`."""
     fractions = graded(6).fractions
