@@ -17,6 +17,7 @@ pytest.importorskip("SimpleITK", reason="needs the atlas extra")
 def test_the_simulated_scan(dice):
     scan, mask, truth = (DATA / "t1_simulated" / f"{name}.nii.gz" for name in ("t1", "mask", "reference"))
     assert dice(xstmix.segment(scan, mask=mask).labels, xstmix.open(truth)).mean() >= 0.935
+    assert dice(xstmix.segment(xstmix.open(scan) + 500.0, mask=mask).labels, xstmix.open(truth)).mean() >= 0.935
     with pytest.raises(ValueError, match="needs a brain mask"):
         xstmix.segment(scan)
 

@@ -21,6 +21,7 @@ _PRECISION = 5e5  # of the mean log-gain over the brain; with the field's prior,
 _PURITY = 8  # a voxel counts towards the field by this power of its tissue's share among its neighbours
 _ROUGH, _SETTLED = 0.04, 0.008  # a stage is repeated until it changes the log-gain by less than this, r.m.s.
 _MOST_ROUNDS = 5
+_RIM = 2.5  # mm
 _BRIGHTEST_CSF = 0.62  # over GM, in a T1-weighted scan
 
 
@@ -81,12 +82,13 @@ def _lacks_csf(model: Model, sample: Sample) -> bool:
     It may be the grey matter itself, a part of it that noise sets apart, or its rim beside the CSF that was masked out.
     """
     brain = model.brain
-    csf, grey, _ = brain.means[0, :, 0] - model.correction.scale.zero[0]
-    if not csf > _BRIGHTEST_CSF * grey > 0:
+    csf, grey, white = brain.means[0, :, 0] - model.correction.scale.zero[0]
+    if not csf > _BRIGHTEST_CSF * grey > 0 or grey - csf > 1.25 * (white - grey):
         return False
     noise = np.linalg.inv(brain.components.precision[0, 0])[0, 0] ** 0.5
     dark = model.tissues(sample)[0] > 0.5
-    within = dark & ndimage.minimum_filter(np.isfinite(sample.values[0]), 3, mode="nearest")
+    rim = [2 * max(round(_RIM / step), 1) + 1 for step in sample.steps]
+    within = dark & ndimage.minimum_filter(np.isfinite(sample.values[0]), rim, mode="nearest")
     return bool(
         brain.share[0, 1] < 0.25 * brain.share[0, 0] or grey - csf < 2.2 * noise or within.sum() < 0.35 * dark.sum()
     )
