@@ -32,8 +32,8 @@ def regular(shape: tuple[int, ...], block: tuple[int, ...]) -> Chunks:
 
 def from_tasks(name: str, tasks: dict, chunks: Chunks, dtype: np.dtype | type, *needs: da.Array) -> da.Array:
     """A Dask array from one task for each block index."""
-    layer = {(name, *index): task for index, task in tasks.items()}
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=needs)
+    layer: dict = {(name, *index): task for index, task in tasks.items()}
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=needs)  # type: ignore[arg-type]
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 

@@ -95,8 +95,9 @@ class Stored:
     def create(self, shape: tuple[int, ...], dtype: np.dtype | type, cell: tuple[int, ...], checked: bool) -> "Stored":
         """Make the array. `checked` adds a checksum to each chunk, for what outlives the process."""
         import zarr
+        from zarr.codecs import Crc32cCodec
 
-        codecs = [zarr.codecs.Crc32cCodec()] if checked else None
+        codecs = [Crc32cCodec()] if checked else None
         zarr.create_array(self.url, shape=shape, dtype=np.dtype(dtype), chunks=cell, compressors=codecs, overwrite=True)
         return self
 
@@ -104,7 +105,7 @@ class Stored:
     def _array(self) -> Any:
         import zarr
 
-        opened = zarr.open_array(self.url, mode="r+", zarr_format=3)
+        opened: Any = zarr.open_array(self.url, mode="r+", zarr_format=3)
         return zarr.Array(zarr.AsyncArray(opened.metadata, opened.store_path, config={"write_empty_chunks": True}))
 
     @property

@@ -57,7 +57,7 @@ class Source:
     @property
     def certain_bytes(self) -> int:
         """The room that staging is sure to take."""
-        return self._data.nbytes if self._split else 0
+        return int(self._data.nbytes) if self._split else 0
 
     def _placed_mask(self, mask: np.ndarray | da.Array) -> da.Array:
         mask = np.broadcast_to(mask, self.shape)
@@ -95,7 +95,8 @@ class Source:
 
     def _stage_curves(self) -> None:
         blocks = without(self._blocks(), self._skipped)
-        kept, _ = self.workspace.keep(unchanged, [blocks], blocks.chunks, blocks.chunksize, dtype=blocks.dtype)
+        cell = tuple(sizes[0] for sizes in blocks.chunks)
+        kept, _ = self.workspace.keep(unchanged, [blocks], blocks.chunks, cell, dtype=blocks.dtype)
         self._data = in_chunks(kept, blocks.chunks)
 
     @contextmanager
@@ -103,7 +104,7 @@ class Source:
         """The blocks of the data and the mask, for one pass. Those that `only` turns down come as zeros."""
         self._reads += 1
         due = self._early or (self._reads >= MOST_READS and not last)
-        if due and not self._staged and (self._split or self.workspace.has_room(self._data.nbytes)):
+        if due and not self._staged and (self._split or self.workspace.has_room(int(self._data.nbytes))):
             with _reading():
                 (self._stage_frames if self._split else self._stage_curves)()
             self._staged = True

@@ -1,11 +1,11 @@
 """The compiler options of every kernel."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 import numba
 
-F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
 
 # Kernels are serial, since Dask's threads call them. The flags left out of `fastmath` would defeat tests for NaN.
 _OPTIONS = {
@@ -16,12 +16,12 @@ _OPTIONS = {
 }
 
 
-def kernel(function: F) -> F:
+def kernel(function: Callable[..., R]) -> Callable[..., R]:
     """Compile on first call, and cache on disk where a cache folder can be written.
 
     A kernel's helpers belong in its own file: the cache does not notice edits to other files.
     """
     try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
-        return cast(F, numba.njit(**_OPTIONS)(function))
+        return numba.njit(**_OPTIONS)(function)

@@ -153,7 +153,7 @@ class Curves:
         span = 1 + sum((n - 1) * step for n, step in zip(block.shape, (*steps, self._step), strict=True))
         self._flat = as_strided(block, (span,), (block.itemsize,), writeable=False)
         order = np.argsort([-step for step in steps], kind="stable")
-        offsets = sum(np.ix_(*(np.arange(self.shape[axis]) * steps[axis] for axis in order))).ravel()  # type: ignore[union-attr]
+        offsets = np.ravel(sum(np.ix_(*(np.arange(self.shape[axis]) * steps[axis] for axis in order))))
         self.sites = np.arange(offsets.size).reshape(self.shape).transpose(order).ravel()
         self._offsets = offsets
         if inside is not None:

@@ -136,7 +136,7 @@ class Likelihood:
         rows = np.zeros((len(self._with_gaps) + 3, n), np.float32)  # room for `_product` to round up
         given = (scores.gain, self._firmness, scores.free, solved.inverse, solved.shift, solved.norm)
         arguments = (*given, *_parts(rows, *self._moments), a, np.empty((q, n), np.float32), np.empty(n, np.float32))
-        voxelwise.moments(z.reshape(G, J, n), *arguments)  # type: ignore[arg-type]
+        voxelwise.moments(z.reshape(G, J, n), *arguments)
         return rows
 
     def residuals(self, tile: Tile, z: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ def weigh(loglik: np.ndarray, pi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     z, (top, total) = np.empty(loglik.shape, np.float32), np.empty((2, loglik.shape[1]), np.float32)
     weights = np.empty_like(z)
     weights[:] = pi
-    sweeps.bayes(np.require(loglik, np.float32, "CW"), weights, 0, z, top, total)
+    sweeps.bayes(np.require(loglik, np.float32, ["C", "W"]), weights, 0, z, top, total)
     return z, top + np.log(total)
 
 

@@ -86,8 +86,20 @@ def drift_like(sample: Sample, variance: np.ndarray) -> bool:
     return bool((image @ trend) ** 2 > 0.8 * (image @ image) and (straight or 0.15 < rising < 0.85))
 
 
+def _without_confounds(sample: Sample, spec: Spec) -> Sample:
+    model, units = spec.plain_model(sample.units, (LEVEL,)), sample.units
+    tile = sample.tile(levelled=True)
+    values = sample.residuals(model, np.ones((1, sample.n), np.float32)) + tile.level[:, None]
+    values = values * units.scale + units.centre
+    return sample.of(
+        replace(sample.voxels, values=values if tile.seen is None else np.where(tile.seen, values, np.nan))
+    )
+
+
 def nuisances(sample: Sample, spec: Spec) -> tuple[np.ndarray | None, set[str], set[str]]:
     """The local noise, the trends that are nuisances from the outset, and those that may turn out to be."""
+    if spec.confounds is not None:
+        sample = _without_confounds(sample, spec)
     variance, rough = local_noise(sample)
     if spec.nuisance is not None:
         return variance, set(spec.nuisance), set()
