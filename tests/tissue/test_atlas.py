@@ -65,7 +65,7 @@ def test_the_generated_brain_takes_the_atlas(preset, brain, dice, same):
 
 
 @extra
-@pytest.mark.parametrize("angles", [(90, 180, 0), (25, -30, 140)])
+@pytest.mark.parametrize("angles", [(0, 0, 0), (90, 180, 0), (25, -30, 140)])
 def test_registration_finds_any_orientation(angles):
     from xstmix.tissue.registration import depth_of, register
 

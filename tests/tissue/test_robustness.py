@@ -26,6 +26,13 @@ def test_bright_objects_far_from_the_brain(brain, plain, dice):
     assert dice(xstmix.segment(scan, atlas=None).labels, np.pad(plain.labels, 40)).min() > 0.98
 
 
+def test_a_marker_beside_the_brain_does_not_bend_the_field(brain, plain):
+    scan = brain.signal.copy()
+    scan[3:9, 3:9, 42:48] = 1300
+    change = np.log(xstmix.segment(scan, atlas=None).bias / plain.bias).where(brain.truth > 0)
+    assert abs(change).max() < 0.005
+
+
 @pytest.mark.parametrize("air", [False, True])
 def test_a_loose_mask(air, brain, plain, dice):
     mask = ndimage.binary_dilation(brain.truth, iterations=4)

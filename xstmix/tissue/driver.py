@@ -25,7 +25,7 @@ from xstmix.tissue.grids import Grid, Positions
 from xstmix.tissue.learning import bias_field, learn
 from xstmix.tissue.model import Model
 from xstmix.tissue.options import Options
-from xstmix.tissue.sample import Sample, check_sample, plan_sample, without_air
+from xstmix.tissue.sample import Sample, check_sample, plan_sample, without_air, without_islands
 from xstmix.tissue.skull import check_stripped
 
 Array = np.ndarray | da.Array
@@ -64,7 +64,7 @@ def segment_scan(
     check_sample(sample)
     if mask is None:
         check_stripped(sample.values[0])
-    sample = without_air(sample)
+    sample = without_islands(without_air(sample))
     model, agreement = learn(sample, options), np.nan
     if atlas is not None:
         atlas = replace(atlas, maps=atlas.maps[:, *box]) if atlas.affine is None else atlas

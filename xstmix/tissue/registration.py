@@ -14,6 +14,7 @@ from scipy import ndimage
 from xstmix.tissue.atlas import Atlas
 
 _VOXEL = 4.0  # mm
+_RADIUS = 40.0  # mm: how far a typical voxel lies from the centre along one axis
 _MARGIN = 3  # voxels
 
 
@@ -120,24 +121,26 @@ def _orientation(fixed: Volume, moving: Volume) -> np.ndarray:
 
 
 def _affine(fixed: Volume, moving: Volume, start: np.ndarray) -> np.ndarray:
+    """Lengths count in `_RADIUS`, so that a step of the optimiser moves the brain as far whichever way it points."""
     import SimpleITK as sitk
 
-    centre = _moments(fixed)[0]
+    shrink = np.diag([*[1 / _RADIUS] * 3, 1])
+    fixed, moving = (Volume(volume.values, shrink @ volume.affine) for volume in (fixed, moving))
+    start, centre = shrink @ start @ np.linalg.inv(shrink), _moments(fixed)[0]
     shift = _apply(start, centre[:, None])[:, 0] - centre
     transform = sitk.AffineTransform(start[:3, :3].ravel().tolist(), shift.tolist(), centre.tolist())
     method = sitk.ImageRegistrationMethod()
     method.SetNumberOfWorkUnits(1)  # sums over threads would depend on the machine
     method.SetMetricAsMeanSquares()
     method.SetInterpolator(sitk.sitkLinear)
-    method.SetOptimizerAsRegularStepGradientDescent(3.0, 0.1, 40, 0.6, 1e-8)
-    method.SetOptimizerScales([50.0**2] * 9 + [1.0] * 3)
+    method.SetOptimizerAsRegularStepGradientDescent(3 / _RADIUS, 0.1 / _RADIUS, 60, 0.6, 1e-8)
     method.SetShrinkFactorsPerLevel([2])
-    method.SetSmoothingSigmasPerLevel([2])
+    method.SetSmoothingSigmasPerLevel([2 / _RADIUS])
     method.SetInitialTransform(transform, inPlace=True)
     method.Execute(fixed.to_itk(), moving.to_itk())
     matrix = np.eye(4)
     matrix[:3] = np.column_stack([np.reshape(transform.GetMatrix(), (3, 3)), transform.TransformPoint((0.0, 0.0, 0.0))])
-    return matrix
+    return np.linalg.inv(shrink) @ matrix @ shrink
 
 
 def _demons(fixed: Volume, moved: Volume) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 from xstmix.tissue.grids import Grid
 
@@ -52,6 +53,17 @@ def check_sample(sample: Sample) -> None:
             f"Found {count} voxels with data in every channel, but three tissues need at least {_LEAST_VOXELS}. "
             "Check the mask, and that the scan is not empty."
         )
+
+
+def without_islands(sample: Sample) -> Sample:
+    """Leave out small objects that do not touch the brain, such as markers. They would bend the bias field."""
+    objects, _ = ndimage.label(np.isfinite(sample.values[0]))
+    sizes = np.bincount(objects.ravel())
+    sizes[0] = 0
+    small = sizes < 0.03 * sizes.max()
+    if not 0 < sizes[small].sum() < 0.1 * sizes.sum():
+        return sample
+    return replace(sample, values=np.where(small[objects], np.nan, sample.values))
 
 
 def without_air(sample: Sample) -> Sample:
