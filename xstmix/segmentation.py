@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any, Literal, TypeAlias
@@ -10,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from xstmix.blocks.workspace import Workspace
+from xstmix.errors import XstmixWarning
 from xstmix.inputs.arrays import ImageLike, as_dataarray
 from xstmix.inputs.dimensions import describe_sizes
 from xstmix.inputs.geometry import affine_of, placement
@@ -86,7 +88,7 @@ def segment(
 
     Warns
     -----
-    xstmix.tissue.anatomy.RegistrationWarning
+    xstmix.RegistrationWarning
         If the atlas does not fit the scan. The labels are then those of ``atlas=None``.
     """
     if preset not in PRESETS:
@@ -130,6 +132,8 @@ def _find_atlas(atlas: AtlasLike | None, scan: xr.DataArray, layout: Layout) -> 
             return None
         require("nilearn", "SimpleITK")
         return icbm152()
+    if isinstance(atlas, bool) or (isinstance(atlas, str) and atlas.isalnum() and not os.path.exists(atlas)):
+        raise ValueError(f"atlas={atlas!r} must be 'icbm152', None, or probability maps of CSF, GM and WM.")
     maps, affine = _three_maps(atlas), None
     try:
         aligned = [layout.to_canonical(align_map(image, scan, layout, "the atlas")) for image in maps]
@@ -152,7 +156,9 @@ def _three_maps(atlas: AtlasLike) -> list[xr.DataArray]:
     if isinstance(atlas, Sequence) and not isinstance(atlas, str):
         maps, found = [as_dataarray(image) for image in atlas], f"{len(atlas)} images"
     else:
-        stack = as_dataarray(atlas)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*frame times", XstmixWarning)  # a file's fourth axis holds tissues
+            stack = as_dataarray(atlas)
         along = [dim for dim, size in stack.sizes.items() if size == 3]
         maps = [stack.isel({along[0]: k}, drop=True) for k in range(3)] if len(along) == 1 else []
         found = f"dimensions {describe_sizes(stack)}"

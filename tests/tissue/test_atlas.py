@@ -130,9 +130,10 @@ def test_an_atlas_on_the_scans_grid_needs_no_extra(brain, plain, dice, monkeypat
 
 
 @extra
-def test_an_atlas_on_another_grid_is_registered(brain):
-    maps = [m.isel(y=slice(None, None, -1)) for m in soft_truth(t1(voxel=4))]
-    result = xstmix.segment(brain, atlas=maps)
+def test_an_atlas_on_another_grid_is_registered(brain, tmp_path):
+    maps = np.stack(soft_truth(t1(voxel=4)), -1)[:, ::-1]
+    nibabel.save(nibabel.Nifti1Image(maps, np.diag([4, -4, 4, 1.0])), tmp_path / "maps.nii.gz")
+    result = xstmix.segment(brain, atlas=tmp_path / "maps.nii.gz")
     assert result.atlas_used
     assert result.atlas_agreement > 0.9
 
@@ -140,6 +141,8 @@ def test_an_atlas_on_another_grid_is_registered(brain):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
+        (lambda maps: "mni", "must be 'icbm152', None"),
+        (lambda maps: False, "must be 'icbm152', None"),
         (lambda maps: maps[:2], "three maps"),
         (lambda maps: maps[0], "three maps"),
         (lambda maps: [m - 0.5 for m in maps], "must hold probabilities"),

@@ -30,6 +30,7 @@ def learn(sample: Sample, options: Options) -> Model:
     scale = Scale.of(sample.values)
     model = _learn(sample, scale, Design(options.mixture), options.windows)
     if options.mixture != "free" and _lacks_csf(model, sample):
+        # The darkest voxels are then no guide to where the signal starts, unless a channel was centred.
         return _learn(sample, scale.from_zero(scale.zero < 0.5), Design(options.mixture, dry=True), options.windows)
     return model
 
