@@ -31,6 +31,7 @@ _VARIABLES: dict[str, tuple[tuple[str, ...], str, int]] = {
     "score": (("K",), "penalised free energy per sampled voxel, relative to the best", 0),
     "proportions": (("cluster",), "mixing proportion", 0),
     "favour": (("cluster",), "bonus for thin clusters in the sweeps, in nats", 0),
+    "vessel": (("cluster",), "1 if the cluster is traced as a thin line", 0),
     "bounds": (("cluster", "bound"), "typical and largest misfit, lowest and highest level", 0),
     "directions": (("direction", _TIME), "way in which a voxel may depart from its curve", 0),
     "direction_precision": (("direction",), "prior precision along the direction, 0 for a nuisance", -2),

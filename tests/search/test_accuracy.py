@@ -82,6 +82,18 @@ def test_a_tiny_lesion_in_a_large_volume():
     assert dice(fit, lesion) > 0.95
 
 
+@pytest.mark.parametrize("slices", [1, 9])
+def test_a_faint_vessel_is_followed(slices):
+    z, y, x = np.indices((slices, 70, 50))
+    vessel = (abs(x - 14 - 5 * np.sin(y / 9)) < 1) & (abs(z - slices // 2 - 0.3) < 1) & (abs(y - 35) < 30)
+    curves = curves_b(3, 30)
+    curves[2] = curves[0] + 1.8 * (curves[2] - curves[0]) / np.linalg.norm(curves[2] - curves[0])
+    ds = scene(np.where(vessel, 3, 1 + (x > 35)), curves, 1)
+    fit = ds.stmix.fit(K=3)
+    assert dice(fit, vessel) > 0.8 and fit.vessel.sum() == 1
+    assert same(ds.stmix.predict(fit), fit) == 1
+
+
 def test_level_is_signal_or_nuisance_as_the_data_say():
     rng, wave = np.random.default_rng(0), np.sin(np.arange(30) / 4)
     ds = scene(TRUTH, wave + np.arange(4)[:, None], 2.5)

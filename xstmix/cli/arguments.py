@@ -130,7 +130,9 @@ def _add_tissue_model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--windows", type=_numbers, metavar="X,...", help="widths of the local models, or none")
     group.add_argument("--mixture", choices=["partial", "tied", "free"], help="the form of each local model")
     group.add_argument("--context", action=argparse.BooleanOptionalAction, help="learn blends from neighbours")
-    group.add_argument("--nuclei", action=argparse.BooleanOptionalAction, help="allow brighter deep grey matter")
+    group.add_argument(
+        "--nuclei", action=argparse.BooleanOptionalAction, help="allow brighter deep and cerebellar grey"
+    )
     group.add_argument(
         "--prior", type=_or_none, choices=["potts", None], metavar="{potts,none}", help="the spatial prior"
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from xstmix.maths import sweeps
 from xstmix.maths.lattice import Coupling, Lattice, nearest_weight
+from xstmix.maths.lines import CLIP, trace
 
 Core = tuple[slice, ...]
 WHOLE: Core = (slice(None),) * 5
@@ -76,7 +77,7 @@ class Potts:
     model, and of nothing that came before. They anneal: the pull rises from under half the strength, which lets noise
     average out before regions harden, to a third above it, which clears the last specks. π takes the strength itself.
     During the sweeps each cluster gets its `favour`, in nats, which keeps thin ones from wearing away, and the
-    log-likelihoods are multiplied by `trust`.
+    log-likelihoods are multiplied by `trust`. The clusters in `lines` are also traced as vessels.
     """
 
     strength: float
@@ -84,6 +85,7 @@ class Potts:
     reach: int = 12
     favour: np.ndarray | float = 0.0
     trust: float = 1.0
+    lines: tuple[int, ...] = ()
     name: ClassVar[str] = "potts"
     remembers: ClassVar[bool] = False
 
@@ -103,13 +105,33 @@ class Potts:
             lattice.mean_field(z, flat, heat * self.pull, spare, damping=damping, trust=self.trust, favour=favour)
             z, spare = spare, z
         lattice.mean_field(z, flat, self.pull, spare, trust=0)
-        return np.ascontiguousarray(lattice.view(spare)[core]), np.zeros(0)
+        new = lattice.view(spare)
+        for k in self.lines:
+            self._add_line(k, loglik, new)
+        return np.ascontiguousarray(new[core]), np.zeros(0)
+
+    def on_line(self, k: int, loglik: np.ndarray, pi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probability that each voxel lies on a line of cluster k, and its own log-likelihood ratio for that."""
+        others, flat = np.arange(len(pi)) != k, np.float32(self.trust) * loglik.reshape(len(pi), -1)
+        weights = pi[others].reshape(len(pi) - 1, -1)
+        rest = weigh(flat[others], weights / np.maximum(weights.sum(axis=0), 1e-30))[1]
+        ratio = np.fmax(flat[k] - rest, -CLIP).clip(max=CLIP).reshape(pi.shape[1:])
+        return trace(ratio, self.coupling), ratio
+
+    def _add_line(self, k: int, loglik: np.ndarray, pi: np.ndarray) -> None:
+        """Raise π of cluster k to what the rest of the line says about each voxel."""
+        chance, ratio = self.on_line(k, loglik, pi)
+        odds = chance / (1.001 - chance) * np.exp(-ratio / np.float32(self.trust))
+        raised = np.maximum(pi[k], odds / (1 + odds)) * np.isfinite(loglik[0])
+        pi *= (1 - raised) / np.maximum(1 - pi[k], 1e-7)
+        pi[k] = raised
 
     def updated(self, sizes: np.ndarray, totals: np.ndarray) -> Self:
         return self
 
     def ordered(self, order: np.ndarray) -> Self:
-        return replace(self, favour=np.broadcast_to(self.favour, len(order))[order])
+        lines = tuple(np.flatnonzero(np.isin(order, self.lines)).tolist())
+        return replace(self, favour=np.broadcast_to(self.favour, len(order))[order], lines=lines)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def _prior_arrays(prior: Prior, K: int) -> dict[str, Any]:
         pull = prior.pull * total_weight(prior.coupling)
         favour = np.broadcast_to(prior.favour, K)
         sweeps = {"total_pull": pull, "sweeps": prior.reach, "trust": prior.trust, "favour": favour}
-        return {"smoothness": np.full(K, prior.strength), **sweeps}
+        return {"smoothness": np.full(K, prior.strength), "vessel": np.isin(np.arange(K), prior.lines) * 1.0, **sweeps}
     if isinstance(prior, GaussMarkov):
         return {"smoothness": prior.xi2, "xi2_floor": np.nan if prior.floor is None else prior.floor}
     return {"smoothness": np.zeros(K), "proportions": prior.weights}
@@ -28,9 +28,9 @@ def _prior_arrays(prior: Prior, K: int) -> dict[str, Any]:
 def _prior(arrays: Mapping[str, np.ndarray], coupling: Coupling) -> Prior:
     if "total_pull" in arrays:  # on another grid, all the neighbours together pull as hard as before
         strength = float(arrays["total_pull"]) / total_weight(coupling) * nearest_weight(coupling)
-        return Potts(
-            strength * any(coupling), coupling, int(arrays["sweeps"]), arrays["favour"], float(arrays["trust"])
-        )
+        lines = tuple(np.flatnonzero(arrays["vessel"]).tolist()) if len(arrays["vessel"]) > 1 else ()
+        sweeps = int(arrays["sweeps"]), arrays["favour"], float(arrays["trust"]), lines
+        return Potts(strength * any(coupling), coupling, *sweeps)
     if "xi2_floor" in arrays:
         floor = float(arrays["xi2_floor"])
         return GaussMarkov(arrays["smoothness"], coupling, None if np.isnan(floor) else floor)

@@ -60,8 +60,8 @@ class Sample:
     def __init__(self, voxels: Voxels, patches: Patches, whole: bool, coupling: Coupling, units: Units) -> None:
         self.voxels = voxels[np.argsort(np.ravel_multi_index(tuple(voxels.places.T), patches.shape))]
         self.patches, self.whole, self.units, self.n = patches, whole, units, len(voxels)
-        self._places = tuple(_packed(self.voxels.places, patches, whole).T)
-        self.lattice, self.sites = _lattice_of(self._places, coupling)
+        self.places = tuple(_packed(self.voxels.places, patches, whole).T)
+        self.lattice, self.sites = _lattice_of(self.places, coupling)
         self._tiles: dict[bool, Tile] = {}
 
     def of(self, voxels: Voxels) -> "Sample":
@@ -99,7 +99,7 @@ class Sample:
     @cached_property
     def _cells(self) -> tuple[Lattice, sparse.csr_array]:
         sides = Patches(self.lattice.shape, _CELL_VOXELS if self.n > 40 * _CELL_VOXELS else 1).sides
-        places = tuple(place // side for place, side in zip(self._places, sides, strict=True))
+        places = tuple(place // side for place, side in zip(self.places, sides, strict=True))
         lattice, sites = _lattice_of(places, self.lattice.coupling)
         scale = (np.bincount(sites)[sites] ** -0.5).astype(np.float32)
         return lattice, sparse.csr_array((scale, (sites, np.arange(self.n))), shape=(lattice.size, self.n))
@@ -130,12 +130,16 @@ class Sample:
     def loglik(self, model: Model) -> np.ndarray:
         return Likelihood(model).score(self.tile(model.levelled)).loglik
 
+    def state(self, loglik: np.ndarray) -> np.ndarray:
+        """Log-likelihoods (K, n) in the form that priors sweep."""
+        state = np.full((len(loglik), *self.lattice.shape), np.nan, np.float32)
+        state[:, *self.places] = loglik
+        return state
+
     def weighed(self, model: Model) -> tuple[np.ndarray, np.ndarray]:
         """The posterior (K, n) and each voxel's log evidence, after one sweep of the model's prior."""
         loglik = self.loglik(model)
-        state = np.full((model.K, *self.lattice.shape), np.nan, np.float32)
-        state[:, *self._places] = loglik
-        return weigh(loglik, np.ascontiguousarray(model.prior.sweep(state, None)[0][:, *self._places]))
+        return weigh(loglik, model.prior.sweep(self.state(loglik), None)[0][:, *self.places])
 
     def sums(self, model: Model, z: np.ndarray) -> Sums:
         """The sufficient statistics for a given posterior (K, n)."""

@@ -14,6 +14,7 @@ from xstmix.search.projection import gap_patterns, project
 from xstmix.search.sample import Sample
 from xstmix.search.spec import Spec
 from xstmix.search.strength import FIRST, estimate_pull
+from xstmix.search.vessels import with_vessel
 
 _ROUNDS = 3
 _TRIALS = 12
@@ -73,6 +74,10 @@ class Search:
         found = self.improve(found)
         if self.spec.nuisance is None and nuisance and not self.spec.gain:
             found = self._with_fewer_nuisances(found, nuisance, variance)
+        if found.model.K < min(self.spec.Ks) and found.pull and np.count_nonzero(self.spec.coupling) > 1:
+            moves, best = self._moves(found, 6)
+            if (z := with_vessel(moves, best.z)) is not None:
+                found = self._refitted(found, moves, z)
         return self.choose(found)
 
     def _with_fewer_nuisances(self, found: Found, nuisance: set[str], variance: np.ndarray | None) -> Found:
@@ -149,7 +154,7 @@ class Search:
             return moves.judged(moves.settle(moves.merge(moves.settle(z, 4), K, moves.price), 6))
 
         if first:
-            return self._refitted(found, moves, max(pruned(moves.start(K + more, blur)) for blur in (1, 4))), True
+            return self._refitted(found, moves, max(pruned(moves.start(K + more, blur)) for blur in (1, 4)).z), True
         moved, failures = False, 0
         for attempt in range(_TRIALS):
             trial = pruned(moves.grow(best.z, more + min(K - best.K, 2), _BLURS[attempt % len(_BLURS)]))
@@ -159,14 +164,14 @@ class Search:
             # Try harder while there is a cluster to spare, or one that earns little.
             if failures >= (8 if len(moves.merge(best.z, K, 20 * moves.price)) < K else 2):
                 break
-        return self._refitted(found, moves, best), moved
+        return self._refitted(found, moves, best.z), moved
 
-    def _refitted(self, found: Found, moves: Moves, best: Labelling) -> Found:
-        """The exact M-step, and the prior's pull, for a labelling."""
+    def _refitted(self, found: Found, moves: Moves, flat: np.ndarray) -> Found:
+        """The exact M-step, and the prior's pull, for a posterior (K, site)."""
         sample, projection, pull = found.sample, moves.projection, self.spec.fixed_pull
-        centres, z = projection.fit(best.z)[0], sample.picked(best.z)
+        centres, z = projection.fit(flat)[0], sample.picked(flat)
         if pull is None:
-            pull = estimate_pull(sample, best.z, projection.loglik(centres))
+            pull = estimate_pull(sample, flat, projection.loglik(centres))
         model = found.model.with_curves(centres @ projection.axes)
         return Found(sample, maximise(model, sample.sums(model, z)), z, pull)
 
@@ -191,6 +196,6 @@ class Search:
         found = (
             found
             if options[best] is middle and middle.K == found.model.K
-            else self._refitted(found, moves, options[best])
+            else self._refitted(found, moves, options[best].z)
         )
         return replace(found, scores={K: (worth[K] - worth[best]) / sample.n for K in Ks})

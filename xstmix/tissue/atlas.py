@@ -42,7 +42,7 @@ def require(*packages: str) -> None:
     """Say what to install if a package of the `atlas` extra is absent."""
     if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
         raise ImportError(
-            f"Registering the atlas needs {' and '.join(missing)}. Install the extra with pip install 'xstmix[atlas]', "
+            f"Registering the atlas needs {' and '.join(missing)}. Install the extra with pip install '.[atlas]', "
             "or segment without an atlas: atlas=None, or --atlas none on the command line."
         )
 
