@@ -49,7 +49,7 @@ def _tables(outcome: Outcome, K: int) -> dict[str, np.ndarray]:
     state, model = outcome.state, outcome.state.model
     arrays, scale, present = as_arrays(model), model.units.scale, ~outcome.blank
     basis = arrays.get("basis", np.eye(len(present)))
-    arrays["curves_se"] = state.errors * scale * present
+    arrays["curves_se"] = np.where(present, state.errors * scale, 0)
     arrays["spread"] = np.sqrt(model.variance * state.misfit[:, None] + model.shared_variance) * scale * present
     for name in [name for name in arrays if _VARIABLES.get(name, ((),))[0][:1] == ("cluster",)]:
         filled = name in ("curves", "variance", "smoothness")

@@ -9,7 +9,7 @@ from xstmix.maths.curves import CONSTANT, UNSEEN, VARYING, ZERO, Curves
 from xstmix.maths.survey import Patches, Plan, Selection, Survey
 
 _SAMPLE, _WHOLE = 20_000, 70_000  # voxels, for curves of up to 100 frames
-_PER_CLUSTER = 250
+_PER_CLUSTER = 120
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ def take_census(passes: Passes, masked: bool, fewest: int, most: int, seed: int,
     size = max(int(_SAMPLE * share), _PER_CLUSTER * most)
     selection = Selection(ZERO if masked else VARYING, np.ones(source.frames, bool))
     whole = max(size, int(_WHOLE * min(1.0, 100 / source.frames)))
-    plan = Plan(Patches(source.shape), selection, whole, size, seed, checksum=checksum)
+    patches = Patches(source.shape, 240 if most <= 40 else 110)  # many clusters need more places
+    plan = Plan(patches, selection, whole, size, seed, checksum=checksum)
     survey = passes.survey(plan)
     used = survey.frames == VARYING
     if not masked and (survey.frames == ZERO).any() and used.any():

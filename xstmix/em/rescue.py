@@ -14,5 +14,5 @@ def standing_out(reading: Reading) -> np.ndarray:
     excess, voxels = np.bincount(which, pieces[1]), np.bincount(which, pieces[2])
     score = (excess - voxels * np.median(excess / voxels)) / np.sqrt(voxels)
     spread = max(np.quantile(score, 0.84) - np.median(score), 1e-3)
-    worst = np.argsort(-score, kind="stable")[:_MOST_PATCHES]
+    worst = np.argsort(-score, kind="stable")[: max(_MOST_PATCHES, len(reading.sums.sizes) // 3)]
     return patches[worst[score[worst] > spread * (np.sqrt(2 * np.log(len(patches))) + 1.2)]]

@@ -99,12 +99,12 @@ def _load(
         total, found = _f(0), _f(0)
         for t in range(T):
             known = abs(row[t]) < _f(np.inf)
-            total += min(max(row[t], _f(-1e14)), _f(1e14)) if known else _f(0)
+            total += min(max(row[t], _f(-1e9)), _f(1e9)) if known else _f(0)
             found += _f(1) if known else _f(0)
         mean = total / max(found, _f(1)) if levelled else _f(0)
         level[i], count[i] = mean, found
         for t in range(T):
-            value = min(max(row[t], _f(-1e14)), _f(1e14)) - mean if abs(row[t]) < _f(np.inf) else _f(0)
+            value = min(max(row[t], _f(-1e9)), _f(1e9)) - mean if abs(row[t]) < _f(np.inf) else _f(0)
             y[i, t] = value
             squares[i, t] = value * value
         if len(seen):

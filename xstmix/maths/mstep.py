@@ -46,7 +46,8 @@ def _regress(model: Model, means: _Means, sizes: np.ndarray, basis: np.ndarray |
     offset = units.centre / units.scale
     target = means.values + offset
     # A frame that a cluster never observes follows the basis or, where that leaves it free, its neighbours in time.
-    weight = np.maximum(means.precision / np.maximum(means.precision.max(axis=1, keepdims=True), 1e-300), 1e-9)
+    least = np.maximum(1e-2 / np.maximum(sizes[:, None], 1) ** 2, 1e-9)
+    weight = np.maximum(means.precision / np.maximum(means.precision.max(axis=1, keepdims=True), 1e-300), least)
     weight = weight * np.where(units.used, 1, 1e-3)
     confounds = directions.vectors[directions.of(CONFOUND)]
     if basis is None:

@@ -134,9 +134,11 @@ class Moves:
             host = np.argmax(grown[:, seed])
             sites = np.flatnonzero(grown[host] > 0.2)
             around, lead = residuals.take(sites, axis=1), residuals[:, seed]
-            for _ in range(3):
-                agree = lead @ around > lead @ lead / 2
-                lead = around @ agree.astype(np.float32) / np.float32(max(agree.sum(), 1))
+            total, rest = around.sum(axis=1), np.zeros_like(lead)
+            for _ in range(3 + blur // 2):  # two means
+                agree = (lead - rest) @ around > (lead @ lead - rest @ rest) / 2
+                part, size = around @ agree.astype(np.float32), int(agree.sum())
+                lead, rest = part / max(size, 1), (total - part) / max(len(sites) - size, 1)
             sites = sites[agree]
             grown[new, sites], grown[host, sites], height[sites] = grown[host, sites], 0, 0
             fresh[sites] = fresh[seed] = 0

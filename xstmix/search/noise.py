@@ -76,7 +76,7 @@ def drift_like(sample: Sample, variance: np.ndarray) -> bool:
         return False
     y, seen = _rows(sample, slice(None, None, sample.n // _SOME + 1))
     y, trend = _without_level(y, seen), _trends(sample)[DRIFT]
-    image = y.T @ (y @ trend)
+    image = y.T @ (y @ trend).astype(float)
     centre = _without_level(
         (sample.units.centre / sample.units.scale * sample.units.used)[None], sample.units.used[None]
     )[0]

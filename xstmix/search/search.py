@@ -8,16 +8,17 @@ from xstmix.maths.lattice import total_weight
 from xstmix.maths.model import FREE_GAIN, LEARNED, LEVEL, Directions, Model
 from xstmix.maths.mstep import maximise
 from xstmix.search import noise
+from xstmix.search.faint import with_faint_cluster
 from xstmix.search.moves import Labelling, Moves
 from xstmix.search.outliers import lone_voxels
 from xstmix.search.projection import gap_patterns, project
 from xstmix.search.sample import Sample
 from xstmix.search.spec import Spec
 from xstmix.search.strength import FIRST, estimate_pull
-from xstmix.search.vessels import with_vessel
 
 _ROUNDS = 3
 _TRIALS = 12
+_WORK = 4_000_000  # values of the posterior that may be spent on trials that fail
 _BLURS = (2, 6, 1, 0)
 
 
@@ -74,10 +75,6 @@ class Search:
         found = self.improve(found)
         if self.spec.nuisance is None and nuisance and not self.spec.gain:
             found = self._with_fewer_nuisances(found, nuisance, variance)
-        if found.model.K < min(self.spec.Ks) and found.pull and np.count_nonzero(self.spec.coupling) > 1:
-            moves, best = self._moves(found, 6)
-            if (z := with_vessel(moves, best.z)) is not None:
-                found = self._refitted(found, moves, z)
         return self.choose(found)
 
     def _with_fewer_nuisances(self, found: Found, nuisance: set[str], variance: np.ndarray | None) -> Found:
@@ -124,8 +121,8 @@ class Search:
         return max(found, other, key=evidence)
 
     def improve(self, found: Found) -> Found:
-        for _ in range(_ROUNDS):
-            found, moved = self._round(with_spread(found) if self.spec.noise == "shared" else found)
+        for left in reversed(range(_ROUNDS)):
+            found, moved = self._round(with_spread(found) if self.spec.noise == "shared" else found, last=not left)
             if not moved:
                 break
         return found
@@ -144,11 +141,11 @@ class Search:
             moves.price *= 4 / found.sample.observed
         return moves, moves.judged(z)
 
-    def _round(self, found: Found, first: bool = False) -> tuple[Found, bool]:
+    def _round(self, found: Found, first: bool = False, last: bool = False) -> tuple[Found, bool]:
         """Try moves until they stop paying. Also says whether any changed the clusters."""
         K, lacking = self.most, self.most - found.model.K
-        more = max(3, (K if first else found.model.K) // 3)
-        moves, best = self._moves(found, K + 1 if first else 3 + min(lacking, more))
+        more = max(3, K // 3 if first else found.model.K // 8)
+        moves, best = self._moves(found, K + 1 if first else 3 + min(lacking, more) + K // 16)
 
         def pruned(z: np.ndarray) -> Labelling:
             return moves.judged(moves.settle(moves.merge(moves.settle(z, 4), K, moves.price), 6))
@@ -157,14 +154,16 @@ class Search:
             return self._refitted(found, moves, max(pruned(moves.start(K + more, blur)) for blur in (1, 4)).z), True
         moved, failures = False, 0
         for attempt in range(_TRIALS):
-            trial = pruned(moves.grow(best.z, more + min(K - best.K, 2), _BLURS[attempt % len(_BLURS)]))
-            changed = trial > best and differ(trial.z, best.z)
+            trial = pruned(moves.grow(best.z, more + min(K - best.K, max(2, more - 3)), _BLURS[attempt % len(_BLURS)]))
+            changed = trial.worth > best.worth + moves.price * best.K / 50 and differ(trial.z, best.z)
             best = max(best, trial)
             moved, failures = moved or changed, 0 if changed else failures + 1
-            # Try harder while there is a cluster to spare, or one that earns little.
-            if failures >= (8 if len(moves.merge(best.z, K, 20 * moves.price)) < K else 2):
+            # Try harder while there is a cluster to spare, or one that earns little, as far as trials are cheap.
+            spare = best.K < K or next(moves.merges(best.z), (np.inf,))[0] < 20 * moves.price
+            if failures >= min(8 if spare else 2, 1 + _WORK // best.z.size):
                 break
-        return self._refitted(found, moves, best.z), moved
+        ends = (last or not moved) and found.pull and len(self.spec.Ks) == 1
+        return self._refitted(found, moves, with_faint_cluster(moves, best.z, K) if ends else best.z), moved
 
     def _refitted(self, found: Found, moves: Moves, flat: np.ndarray) -> Found:
         """The exact M-step, and the prior's pull, for a posterior (K, site)."""

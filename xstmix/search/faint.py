@@ -1,7 +1,11 @@
-"""A last move, for a cluster that is still lacking: follow a line too faint for the Potts prior to hold."""
+"""Last moves, for a cluster that is lacking or worthless: regions too faint to pay the Potts prior for their borders.
+
+They are judged by their fit alone, against what the same move makes of noise.
+"""
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,6 +13,7 @@ from xstmix.maths.lines import trace
 from xstmix.maths.priors import weigh
 from xstmix.search.moves import Moves
 
+_BROAD = 16  # blurs
 _HALF_LENGTH = 5
 _SEEDS = 16  # trial curves
 _SURVIVORS = (6, 3, 2, 1, 1)  # of those, after each round
@@ -32,14 +37,14 @@ def _seeds(moves: Moves, z: np.ndarray, centres: np.ndarray) -> np.ndarray:
     seeds, mark = [], lattice.zeros(1)
     for _ in range(_SEEDS):
         site = height.argmax()
-        seeds.append(z[:, site] @ centres + 1.2 * leads[:, site] / projection.shares.sum())
+        seeds.append(z[:, site] @ centres + 1.2 * leads[:, site] / max(projection.shares.sum(), 1e-9))
         mark[0, site] = 1
         height[lattice.blur(mark, 2)[0] > 0] = 0
     return np.array(seeds)
 
 
-def with_vessel(moves: Moves, z: np.ndarray) -> np.ndarray | None:
-    """The posterior (K, site) with one more cluster, or None if no line stands out from the noise."""
+def _with_vessel(moves: Moves, z: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    """The gain in fit from a line that stands out from the noise, if there is one, and the posterior with it."""
     lattice, projection = moves.lattice, moves.projection
     centres = projection.fit(z)[0].astype(np.float32)
     pi = weigh(np.float32(moves.pull) * lattice.neighbours(z), np.ones((1, 1)))[0]
@@ -53,6 +58,33 @@ def with_vessel(moves: Moves, z: np.ndarray) -> np.ndarray | None:
         gains = np.vecdot(chance, np.nan_to_num(ratio))
         best = np.argsort(-gains)[:keep]
         trials, line, gain = projection.fit(chance[best])[0], chance[best[:1]], gains[best[0]]
-    if gain < 3 * moves.price or line.sum() < _SHORTEST:
-        return None
-    return np.vstack([z * (1 - line), line])
+    if gain > 3 * moves.price and line.sum() > _SHORTEST:
+        yield float(gain), np.vstack([z * (1 - line), line])
+
+
+def _fit(moves: Moves, z: np.ndarray) -> float:
+    return float(np.vecdot(z, moves.loglik(z)).sum(dtype=float))
+
+
+def _with_broad_split(moves: Moves, z: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    """The same for large regions whose curves hardly differ."""
+    before = _fit(moves, z)
+    for _ in range(3):
+        grown = moves.grow(z, 1, _BROAD)
+        gain, host = _fit(moves, grown) - before, np.argmax(z @ grown[-1])
+        if gain > 1.5 * moves.price + z[host].sum() / 100:
+            yield gain, grown
+
+
+def with_faint_cluster(moves: Moves, z: np.ndarray, K: int) -> np.ndarray:
+    """The posterior z (at most K, site), with a faint cluster if there is room for one and one is found."""
+    base = z
+    if len(z) == K:
+        cost, groups = next(moves.merges(z), (np.inf, z))
+        if cost > 1.5 * moves.price:
+            return z
+        base = moves.settle(groups @ z, 4)
+    options = [(1.5 * (_fit(moves, z) - _fit(moves, base)), z), *_with_broad_split(moves, base)]
+    if len(moves.lattice.steps) > 1:
+        options += _with_vessel(moves, base)
+    return max(options, key=lambda option: option[0])[1]
