@@ -29,7 +29,8 @@ def units_of(values: np.ndarray, used: np.ndarray, times: np.ndarray, centred: b
     deviations = np.abs(some - median)
     deviations = deviations[deviations > 0]
     scale = np.quantile(deviations, 0.68) if len(deviations) else np.abs(median).max()
-    return Units(median * centred, float(scale) or 1.0, used, times)
+    scale, middle = float(scale) or 1.0, np.median(median)
+    return Units(median.clip(middle - 1e9 * scale, middle + 1e9 * scale) * centred, scale, used, times)
 
 
 def _packed(places: np.ndarray, patches: Patches, whole: bool) -> np.ndarray:

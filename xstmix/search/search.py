@@ -19,7 +19,7 @@ from xstmix.search.strength import FIRST, estimate_pull
 _ROUNDS = 3
 _TRIALS = 12
 _WORK = 4_000_000  # values of the posterior that may be spent on trials that fail
-_BLURS = (2, 6, 1, 0)
+_BLURS = (2, 6, 1, 4, 0, 8, 3, 6)
 
 
 @dataclass(frozen=True)
