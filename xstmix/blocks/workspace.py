@@ -20,6 +20,7 @@ import dask.threaded
 import numpy as np
 from dask.base import get_scheduler
 from dask.callbacks import Callback
+from dask.local import get_sync
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from threadpoolctl import ThreadpoolController
@@ -67,6 +68,11 @@ def _written(function: Callable[..., Output], store: Stored, region: Region, *bl
     return Output(summary=output.summary)
 
 
+def _copied(target: np.ndarray, region: Region, block: np.ndarray) -> Output:
+    target[region] = block
+    return Output()
+
+
 def _outputs(function: Callable[..., Output], inputs: Sequence[da.Array | None], chunks: Chunks) -> da.Array:
     keys = [None if a is None else [(a.name, *index) for index in np.ndindex(a.numblocks)] for a in inputs]
     tasks = {
@@ -106,7 +112,7 @@ class Workspace:
 
     An array stays in memory while it takes at most a quarter of `memory`, and goes to `scratch` beyond that. On a
     cluster it stays with the workers, which spill by themselves, unless `scratch` is given. A `local` job, whose
-    data are in this process, leaves any cluster alone.
+    data are in this process, always runs on its threads.
     """
 
     def __init__(
@@ -116,9 +122,10 @@ class Workspace:
         if self.memory <= 0:
             raise ValueError(f"memory must be a positive size such as '4GB', but is {memory!r}.")
         self.client = None if local else _active_client()
+        self._local = local
         self._named = scratch is not None
         self.scratch = located(scratch or dask.config.get("temporary-directory", None) or tempfile.gettempdir())
-        threads = dask.config.get("num_workers", None) or CPU_COUNT
+        threads = 1 if get_scheduler() is get_sync else dask.config.get("num_workers", None) or CPU_COUNT
         self.workers = max(1, sum(self.client.nthreads().values()) if self.client else threads)
         self._endings: list[Callable[[], Any]] = []
         self._options: dict[str, Any] = {}
@@ -128,7 +135,7 @@ class Workspace:
         if self._named:
             check_room(self.scratch, 0, "scratch")
         self._stack.enter_context(_thread_pools().limit(limits=1, user_api="blas"))  # Dask's threads fill the cores
-        if get_scheduler(cls=da.Array) is dask.threaded.get or self.client is not _active_client():
+        if get_scheduler(cls=da.Array) is dask.threaded.get or self._local:
             self._options["scheduler"] = "threads"
             # A pool of our own can be drained, so that no task writes to scratch space after its removal.
             self._options["pool"] = pool = ThreadPoolExecutor(self.workers)
@@ -171,6 +178,13 @@ class Workspace:
 
     def compute(self, *arrays: Any) -> tuple[Any, ...]:
         return dask.compute(*arrays, **self._options)
+
+    def gather(self, *arrays: da.Array) -> list[Any]:
+        """As `compute`, for a local job: each task copies its own block into place."""
+        targets = [np.empty(array.shape, array.dtype) for array in arrays]
+        tasks = [_outputs(partial(_copied, t), [a], a.chunks) for a, t in zip(arrays, targets, strict=True)]
+        dask.persist(*tasks, **self._options)
+        return targets
 
     def reduce(
         self, function: Callable[..., Output], inputs: Sequence[da.Array | None], chunks: Chunks, merge: Merge = np.add

@@ -54,7 +54,7 @@ def label(passes: Passes, state: State, selection: Selection, blank: np.ndarray)
     posterior, prior = in_chunks(z, chunks), in_chunks(pi, chunks)
     maps = [posterior.map_blocks(labels_of, drop_axis=0, meta=np.empty((0,) * 4, np.int16)), posterior, prior]
     if not passes.source.lazy and not workspace.spills(int(posterior.nbytes)):
-        maps = list(workspace.compute(*maps))
+        maps = workspace.gather(*maps)
     elif workspace.client is not None and posterior.nbytes < _SMALL:
         maps = list(map(as_blocks, workspace.compute(*maps), (array.chunks for array in maps)))
     return Outcome(replace(state, pi=None), maps[0], maps[1], maps[2], counts, blank)

@@ -1,6 +1,7 @@
 """Bases for the curves, as matrices (frame, term)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,10 +29,14 @@ class Family:
     times: np.ndarray
     used: np.ndarray
 
+    @cached_property
+    def _known(self) -> np.ndarray:
+        return np.unique(self.times[self.used])
+
     @property
     def most(self) -> int:
         """The number of terms that leaves every frame free."""
-        return len(np.unique(self.times[self.used]))
+        return len(self._known)
 
     def sizes(self) -> list[int]:
         """The sizes among which a fit chooses."""
@@ -40,7 +45,7 @@ class Family:
         return sorted({int(size) for size in steps if size < top} | {top})
 
     def __call__(self, terms: int) -> np.ndarray:
-        known = np.unique(self.times[self.used])
+        known = self._known
         span = (known[-1] - known[0]) or 1.0
         x = (self.times - known[0]) / span
         if self.name == "polynomial":
@@ -52,6 +57,6 @@ class Family:
         degree = min(3, terms - 1)
         if degree == 0:
             return np.ones((len(x), 1))
-        sites = np.quantile((known - known[0]) / span, np.linspace(0, 1, terms))
-        knots = np.array([sites[j : j + degree].mean() for j in range(1, terms - degree)])
+        sites = np.interp(np.linspace(0, len(known) - 1, terms), np.arange(len(known)), (known - known[0]) / span)
+        knots = np.convolve(sites, np.full(degree, 1 / degree), "valid")[1:-1]
         return bsplines(x, knots, degree)

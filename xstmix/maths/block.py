@@ -42,9 +42,9 @@ class Reading:
         return Reading(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-def _columns(sites: np.ndarray) -> slice | np.ndarray:
+def _columns(sites: np.ndarray, ascending: bool) -> slice | np.ndarray:
     """The sites, as a slice if they are consecutive."""
-    run = sites[-1] - sites[0] == len(sites) - 1 and (sites[1:] > sites[:-1]).all()
+    run = sites[-1] - sites[0] == len(sites) - 1 and ascending
     return slice(sites[0], sites[-1] + 1) if run else sites
 
 
@@ -60,8 +60,9 @@ def read(
         loglik.fill(np.nan)
     misfit = np.zeros((2, size * (request.patches is not None)), np.float32)
     flat = None if pi is None else pi.reshape(K, size)
+    ascending = bool((curves.sites[1:] > curves.sites[:-1]).all())
     for sites, tile in curves.tiles(model.units, model.levelled):
-        scores, columns = likelihood.score(tile), _columns(sites)
+        scores, columns = likelihood.score(tile), _columns(sites, ascending)
         if request.loglik and isinstance(columns, slice):
             loglik[:, columns] = scores.loglik
         elif request.loglik:

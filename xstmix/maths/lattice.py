@@ -69,7 +69,7 @@ class Lattice:
         return flat
 
     def _stencil(self, channels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, np.ndarray, np.ndarray]:
-        line, work = np.zeros(TILE + 2, np.float32), np.empty((channels, TILE), np.float32)
+        line, work = np.zeros(TILE + 2, np.float32), np.zeros((channels, TILE), np.float32)
         return self._tiles, self._rows, self._weights, float(self.coupling[2]), line, work
 
     def _sum(self, z: np.ndarray, own: float, scale: np.ndarray) -> np.ndarray:

@@ -51,15 +51,12 @@ def _regress(model: Model, means: _Means, sizes: np.ndarray, basis: np.ndarray |
     weight = weight * np.where(units.used, 1, 1e-3)
     confounds = directions.vectors[directions.of(CONFOUND)]
     if basis is None:
-        return (
-            target - target @ np.linalg.pinv(confounds) @ confounds if len(confounds) else target
-        ) - offset, means.values
+        return means.values - target @ np.linalg.pinv(confounds) @ confounds, means.values
     design = np.hstack([basis / np.maximum(np.linalg.norm(basis, axis=0), 1e-300), directions.vectors.T])
     p = basis.shape[1]
     # Where the basis and a direction overlap, the curve keeps the level and drift, and gives up the confounds.
-    span = np.linalg.svd(design[:, :p], full_matrices=False)
-    span_vectors = span.U[:, 1e-10 * span.S[0] < span.S]
-    outside = design[:, p:] - span_vectors @ (span_vectors.T @ design[:, p:])
+    nearest = np.linalg.lstsq(design[:, :p], np.column_stack([np.ones(len(design)), design[:, p:]]), 1e-10)[0]
+    outside = design[:, p:] - design[:, :p] @ nearest[:, 1:]
     inside = np.linalg.norm(outside, axis=0) < 1e-6 * np.linalg.norm(design[:, p:], axis=0)
     kept = np.append(np.ones(p, bool), ~inside | directions.of(CONFOUND))
     tie = 1e-10 if len(confounds) else 1e-14
@@ -68,7 +65,7 @@ def _regress(model: Model, means: _Means, sizes: np.ndarray, basis: np.ndarray |
     design = design[:, kept]
     # The mean goes round the ridge, which would otherwise shrink a large baseline.
     start = np.zeros((model.K, design.shape[1]))
-    start[:, :p] = np.outer(target[:, units.used].mean(axis=1), np.linalg.lstsq(design[:, :p], np.ones(len(design)))[0])
+    start[:, :p] = np.outer(target[:, units.used].mean(axis=1), nearest[:, 0])
     coefficients, step = start, max(1, _BATCH // design.size)
     for first in range(0, model.K, step):
         k = slice(first, first + step)

@@ -131,7 +131,8 @@ def mean_field(
     top, total = spare[0], spare[1]
     for start in tiles:
         s = _u(start)
-        _around(z, start, rows, weights, side, line, work)
+        if strength:
+            _around(z, start, rows, weights, side, line, work)
         for k in range(K):
             extra = favour[k]
             for i in range(n):
