@@ -6,7 +6,6 @@ from scenes import dice, same, scene, wrong
 from scipy import ndimage
 from sklearn.cluster import KMeans
 
-import xstmix
 from xstmix import datasets
 from xstmix.datasets.paper import curves_b
 from xstmix.datasets.parts import gamma_variate, smooth_noise

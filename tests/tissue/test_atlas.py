@@ -37,7 +37,7 @@ def soft_truth(scan):
 @pytest.mark.parametrize("package", ["nilearn", "SimpleITK"])
 def test_without_the_extra_the_default_says_what_to_do(package, brain, plain, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=rf"{package}.*xstmix\[atlas\].*atlas=None"):
+    with pytest.raises(ImportError, match=rf"{package}.*\[atlas\].*atlas=None"):
         xstmix.segment(brain)
     xr.testing.assert_identical(xstmix.segment(brain, atlas=None), plain)
 

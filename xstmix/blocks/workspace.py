@@ -169,7 +169,7 @@ class Workspace:
     def watch(self, callback: Callback) -> None:
         """Report the tasks of this job, where they run in this process."""
         if self.client is None and "pool" in self._options:
-            self._options["callbacks"] = [callback._callback]
+            self._options["callbacks"] = [*Callback.active, callback._callback]
 
     def reserve(self, *sizes: int) -> None:
         """Check that there is scratch space for arrays of these sizes in bytes."""

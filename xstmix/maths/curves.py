@@ -176,7 +176,7 @@ class Curves:
         return kinds
 
     def tiles(self, units: Units, levelled: bool, size: int | None = None) -> Iterator[tuple[np.ndarray, Tile]]:
-        """The sites and curves of each tile in turn. `levelled` takes each curve's own mean off."""
+        """The sites and curves of each tile, valid until the next. `levelled` takes each curve's own mean off."""
         size = size or min(max(_TILE_VALUES // self.frames, 256), 4096) // 16 * 16 | 16
         exact = np.result_type(self._flat.dtype, np.float32)
         centre = units.centre.astype(exact)
@@ -184,12 +184,14 @@ class Curves:
         limits = np.array([] if units.spike_limits is None else units.spike_limits, np.float32)
         source = self._step, centre, factor, limits, levelled
         row, full, gaps = np.empty(self.frames, np.float32), units.used.sum(), False
+        # Fresh buffers for each tile would be paged in anew, at twice the cost, under the allocator of Dask's workers.
+        buffers = np.empty((3, min(size, len(self.sites)), self.frames), np.float32)
         for start in range(0, len(self.sites), size):
             offsets = self._offsets[start : start + size]
-            y, squares = np.empty((2, len(offsets), self.frames), np.float32)
+            y, squares, marks = buffers[:, : len(offsets)]
             level, count = np.empty((2, len(offsets)), np.float32)
             while True:  # Expect gaps if the last tile had some; go round again if that was wrong.
-                seen = np.empty((len(offsets) * gaps, self.frames), np.float32)
+                seen = marks[: len(offsets) * gaps]
                 _load(self._flat, offsets, *source, row, y, squares, seen, level, count)
                 gaps = bool(count.min() < full)
                 if len(seen) or not gaps:

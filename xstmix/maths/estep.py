@@ -50,7 +50,7 @@ class _Solved:
 
 @dataclass(frozen=True)
 class Scores:
-    """A tile under a model. `trust` is below 1 for outliers, and `misfit` is near 1 for ordinary voxels."""
+    """A tile under a model, valid until the next. `trust` is below 1 for outliers; `misfit` is usually near 1."""
 
     loglik: np.ndarray
     distance: np.ndarray
@@ -83,6 +83,7 @@ class Likelihood:
         self._bounds = [_single(b) for b in (model.bounds.typical, model.bounds.limit)]
         self._levels = _single(np.array([model.bounds.lowest, model.bounds.highest]) * model.levelled)
         self._firmness = float(model.gain**-2) if model.gain else 0.0
+        self._buffers: dict[str, np.ndarray] = {}
         self._complete: dict[int, _Solved] = {}
         self._moments = ((G, J), (G, q), (G,), (G, J), (G, J, q), (G, q, q))
         self._with_values, self._with_squares = np.zeros((K + G * q, T)), np.zeros((G, T))
@@ -90,10 +91,20 @@ class Likelihood:
         self._without_gaps, self._with_gaps = np.zeros((2, len(self._with_values) + len(self._with_mask)))
         self._a, self._totals = np.zeros((G, J, q)), np.zeros((5, K))
 
+    def _buffer(self, name: str, *shape: int) -> np.ndarray:
+        """Work space that lasts from tile to tile, for the reason given in `Curves.tiles`."""
+        if name not in self._buffers or self._buffers[name].shape != shape:
+            self._buffers[name] = np.empty(shape, np.float32)
+        return self._buffers[name]
+
+    def _times(self, name: str, table: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.matmul(table, values.T, out=self._buffer(name, len(table), len(values)))
+
     def _solve(self, seen: np.ndarray) -> _Solved:
         (G, J, q), n = self._sizes, len(seen)
-        norm, cross, inverse, volume = _parts(self._on_mask @ seen.T, (G, J), (G, J, q), (G, q, q), (G, 1))
-        shift = np.empty_like(cross)
+        masked = self._times("masked", self._on_mask, seen)
+        norm, cross, inverse, volume = _parts(masked, (G, J), (G, J, q), (G, q, q), (G, 1))
+        shift = self._buffer("shift", *cross.shape)
         if q:
             precision = self.model.directions.precision
             for j in np.flatnonzero(precision):
@@ -117,10 +128,10 @@ class Likelihood:
     def score(self, tile: Tile) -> Scores:
         (G, J, q), n = self._sizes, len(tile.y)
         solved = self._solve_complete(n) if tile.seen is None else self._solve(tile.seen)
-        products = (self._on_values @ tile.y.T)[: G * (J + q)].reshape(G, J + q, n)
-        energy = (self._on_squares @ tile.squares.T)[:G]
-        free, spare = np.empty((G, q, n), np.float32), np.empty((4, n), np.float32)
-        gain, distance, loglik = np.empty((3, G, J, n), np.float32)
+        products = self._times("products", self._on_values, tile.y)[: G * (J + q)].reshape(G, J + q, n)
+        energy = self._times("energy", self._on_squares, tile.squares)[:G]
+        free, spare = self._buffer("free", G, q, n), self._buffer("spare", 4, n)
+        gain, distance, loglik = self._buffer("scores", 3, G, J, n)
         voxelwise.distances(
             products, energy, solved.inverse, solved.shift, solved.norm, self._firmness, free, gain, distance
         )
@@ -133,7 +144,8 @@ class Likelihood:
 
     def _expected(self, scores: Scores, z: np.ndarray, a: np.ndarray) -> np.ndarray:
         (G, J, q), n, solved = self._sizes, z.shape[1], scores.solved
-        rows = np.zeros((len(self._with_gaps) + 3, n), np.float32)  # room for `_product` to round up
+        rows = self._buffer("rows", len(self._with_gaps) + 3, n)  # with room for `_product` to round up
+        rows.fill(0)
         given = (scores.gain, self._firmness, scores.free, solved.inverse, solved.shift, solved.norm)
         arguments = (*given, *_parts(rows, *self._moments), a, np.empty((q, n), np.float32), np.empty(n, np.float32))
         voxelwise.moments(z.reshape(G, J, n), *arguments)

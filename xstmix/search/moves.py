@@ -40,18 +40,16 @@ class Moves:
     def __init__(self, sample: Sample, projection: Projection, pull: float, rng: np.random.Generator) -> None:
         self.sample, self.lattice, self.projection, self.pull, self.rng = sample, sample.lattice, projection, pull, rng
         self.smallest = min(2.5, 0.002 * sample.n)
-        self.price = self._base = len(projection.axes) / 2 + 2 * np.log(sample.n)  # of a cluster, in nats
+        self.price = len(projection.axes) / 2 + 2 * np.log(sample.n)  # of a cluster, in nats
+        # With gaps, the projection can overrate a voxel by the inverse of the share that it observes.
+        self._speck, self._surcharge = min(16, sample.n / 250), self.price * (2.2 / sample.observed - 1)
         self._share = _BORDER_SHARE if pull else 1.0
         self._untried: dict[int, np.ndarray] = {}
         self._blurs: dict[int, np.ndarray] = {}
 
     def surcharge(self, sizes: np.ndarray) -> np.ndarray:
-        """What a speck pays on top: among thousands of voxels, a handful will always agree in their noise.
-
-        With gaps, the projection can overrate a voxel by the inverse of the share that it observes.
-        """
-        speck = np.clip(2 - sizes / min(16, self.sample.n / 250), 0, 1)
-        return speck * max(self._base * 2.2 / self.sample.observed - self.price, 0)
+        """What a speck pays on top: among thousands of voxels, a handful will always agree in their noise."""
+        return self._surcharge * np.clip(2 - sizes / self._speck, 0, 1)
 
     def be_strict(self, z: np.ndarray) -> None:
         """Raise the price well above what clusters earn by fitting the noise, which may be correlated in space.
@@ -63,9 +61,9 @@ class Moves:
             grown = self.settle(self.grow(z, 5, blur), 4)
             earnings += [cost for cost, _ in islice(self.merges(grown, bare=True), max(len(grown) - len(z), 0))]
         self._untried.clear()
-        self.price = float(
-            np.clip(3.2 * np.sort(earnings)[-3], 1.6 * self._base / self.sample.observed, 30 * self._base)
-        )
+        self._speck, self._surcharge = 2 * self._speck, 6 * self.price
+        least = 1.6 * self.price / self.sample.observed
+        self.price = float(np.clip(3.2 * np.sort(earnings)[-3], least, 20 * least))
 
     def loglik(self, z: np.ndarray) -> np.ndarray:
         loglik = self.projection.loglik(self.projection.fit(z)[0])

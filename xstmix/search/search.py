@@ -180,21 +180,17 @@ class Search:
         if len(Ks) == 1:
             return found
         moves, middle = self._moves(found, 3)
-        options, below = {}, middle
-        for K in sorted((K for K in Ks if K <= middle.K), reverse=True):
-            options[K] = below = (
-                below if below.K <= K else moves.judged(moves.settle(moves.merge(below.z, K, -np.inf), 2))
-            )
-        above = middle
+        options: dict[int, Labelling] = {}
+        below = above = middle
+        for K in (K for K in reversed(Ks) if K <= middle.K):
+            if K < below.K:
+                below = moves.judged(moves.settle(moves.merge(below.z, K, -np.inf), 2))
+            options[K] = below
         for K in (K for K in Ks if K > middle.K):
-            above = max(above, moves.judged(moves.settle(moves.grow(above.z, K - above.K, _BLURS[0]), 2)))
-            options[K] = above
+            options[K] = above = max(above, moves.judged(moves.settle(moves.grow(above.z, K - above.K, _BLURS[0]), 2)))
         # A cluster that could not be filled is still paid for.
         worth = {K: options[K].worth - moves.price * (K - options[K].K) for K in Ks}
         best = max(Ks, key=worth.__getitem__)
-        found = (
-            found
-            if options[best] is middle and middle.K == found.model.K
-            else self._refitted(found, moves, options[best].z)
-        )
+        if options[best] is not middle or middle.K != found.model.K:
+            found = self._refitted(found, moves, options[best].z)
         return replace(found, scores={K: (worth[K] - worth[best]) / sample.n for K in Ks})
