@@ -20,7 +20,7 @@ import xstmix
 
 
 def compare(case, ours, peer, theirs):
-    row(case, f"{ours:.2f} s", peer, f"{theirs:.2f} s", f"{theirs / ours:.1f}× faster")
+    row(case, f"{ours:.2f} s", peer, f"{theirs:.2f} s", f"{theirs / ours:.1f}× the speed")
 
 
 def kmeans(data, K=7):

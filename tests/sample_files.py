@@ -2,7 +2,9 @@
 
 import functools
 import json
+import os
 from html.parser import HTMLParser
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -11,6 +13,8 @@ from scipy.spatial.transform import Rotation
 
 import xstmix
 
+# Public scans, which are not part of the project. Tests that need them skip without them.
+PUBLIC = Path(os.environ.get("XSTMIX_SHARED", Path(__file__).parents[2] / "shared")) / "data"
 SHAPE = (14, 11, 5)
 TIMES = 2.0 * np.arange(18)
 CURVES = np.array([200 + 3 * TIMES, 300 + 150 * np.exp(-(((TIMES - 14) / 6) ** 2)), 500 - 4 * TIMES])

@@ -1,5 +1,8 @@
 """fsspec URLs, against a stand-in for S3 on loopback."""
 
+import gc
+
+import fsspec
 import numpy as np
 import pytest
 from sample_files import TIMES, TRUTH, nifti, scan, values
@@ -40,6 +43,19 @@ def test_a_store_is_fitted_and_saved_from_its_url(name, options, tmp_path):
     result = xstmix.open(f"s3://archive/{name}", storage_options=options).stmix.fit(3)
     np.testing.assert_array_equal(result["labels"], TRUTH)
     assert tmp_path / "scan_dseg.nii.gz" in result.stmix.save(tmp_path, report=False)
+
+
+def test_scratch_space_and_checkpoints_in_a_bucket(options, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    places = {"scratch": "s3://archive/scratch", "checkpoint": "s3://archive/run", "memory": "10kB"}
+    for _ in range(2):
+        result = scan().chunk(time=1).stmix.fit(3, preset="blekas2007", tol=1e-2, **places)
+        np.testing.assert_array_equal(result["labels"], TRUTH)
+    files = s3fs.S3FileSystem(**options, use_listings_cache=False)
+    assert files.exists("archive/run/state.npz") and files.find("archive/scratch")
+    del result
+    gc.collect()
+    assert not files.find("archive/scratch")
 
 
 def test_a_cohort_of_nifti_files_with_sidecars(options):

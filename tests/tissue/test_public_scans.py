@@ -1,13 +1,9 @@
-"""Public scans that are not part of the project. XSTMIX_SHARED names the folder that holds their `data/`."""
-
-import os
-from pathlib import Path
+"""Public scans that are not part of the project."""
 
 import pytest
+from sample_files import PUBLIC as DATA
 
 import xstmix
-
-DATA = Path(os.environ.get("XSTMIX_SHARED", Path(__file__).parents[3] / "shared")) / "data"
 
 pytestmark = pytest.mark.skipif(not (DATA / "t1_simulated").exists(), reason=f"the public scans are not in {DATA}")
 pytest.importorskip("nilearn", reason="needs the atlas extra")
