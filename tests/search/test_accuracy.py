@@ -73,11 +73,13 @@ def test_standard_errors_are_the_size_of_the_errors():
     assert 0.7 < np.mean(scores) < 1.4
 
 
-def test_a_tiny_lesion_in_a_large_volume():
+@pytest.mark.parametrize("brightness", [1, 3000])
+def test_a_tiny_lesion_in_a_large_volume(brightness):
     z, y, x = np.ogrid[:100, :100, :100]
     lesion = (z - 31) ** 2 + (y - 77) ** 2 + (x - 18) ** 2 < 8.5
     assert lesion.mean() < 1e-4
-    fit = scene(np.where(lesion, 3, 1 + (x + y > 90)), curves_b(3, 16), 0.7).stmix.fit(K=3)
+    curves = curves_b(3, 16) * np.array([1, 1, brightness])[:, None]
+    fit = scene(np.where(lesion, 3, 1 + (x + y > 90)), curves, 0.7).stmix.fit(K=3)
     assert dice(fit, lesion) > 0.95
 
 

@@ -41,6 +41,8 @@ class Moves:
         self.sample, self.lattice, self.projection, self.pull, self.rng = sample, sample.lattice, projection, pull, rng
         self.smallest = min(2.5, 0.002 * sample.n)
         self.price = len(projection.axes) / 2 + 2 * np.log(sample.n)  # of a cluster, in nats
+        if not sample.whole:  # each patch can pick between two like clusters, at no cost in borders
+            self.price += 0.6 * sample.lattice.shape[0]
         # With gaps, the projection can overrate a voxel by the inverse of the share that it observes.
         self._speck, self._surcharge = min(16, sample.n / 250), self.price * (2.2 / sample.observed - 1)
         self._share = _BORDER_SHARE if pull else 1.0

@@ -197,6 +197,8 @@ def with_learned(sample: Sample, model: Model, z: np.ndarray) -> Model:
     step = sample.n // (2 * _SOME) + 1
     root = np.sqrt(model.variance[0])
     white = sample.residuals(bare, z, step) / root.astype(np.float32)
+    energy = np.vecdot(white, white)
+    white = white[energy <= 100 * np.quantile(energy, 0.9)]  # a region far from every cluster needs one of its own
     frames = int(sample.units.used.sum())
     observed = sample.observed
     count = min(_MOST_LEARNED, (frames - len(bare.directions.kinds)) // 4)

@@ -187,7 +187,7 @@ def _trust(sample: Sample, model: Model, residuals: np.ndarray) -> np.ndarray:
     """Less weight for voxels with much more noise than the rest, which would otherwise draw the clusters to them."""
     count = sample.tile(model.levelled).count.clip(1)
     misfit = np.einsum("nt,nt,t->n", residuals, residuals, model.weights.mean(axis=0).astype(np.float32)) / count
-    return np.minimum(1, _NOISY * (1 + 4 / count) / misfit.clip(1e-6))
+    return (_NOISY * (1 + 4 / count) / misfit.clip(1e-6)).clip(0.01, 1)
 
 
 def project(
