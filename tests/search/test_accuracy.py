@@ -111,6 +111,12 @@ def test_scattered_labels_get_no_smoothing():
     assert wrong(fit, ds.truth) < 0.5 and fit.smoothness.max() < 0.2
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_chequerboard(seed):
+    ds = scene(np.indices((40, 40)).sum(axis=0) % 2 + 1, curves_b(2, 40, seed), 0.8)
+    assert wrong(ds.stmix.fit(K=2), ds.truth) < 1
+
+
 def test_a_direction_that_varies_from_voxel_to_voxel_is_learned():
     own = 8 * np.random.default_rng(0).normal(size=(*TRUTH.shape, 1)) * np.sin(np.arange(40) / 2)
     assert wrong((DS.signal + own).stmix.fit(K=4), DS.truth) < 2

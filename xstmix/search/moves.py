@@ -15,6 +15,7 @@ from xstmix.search.sample import Sample
 # Mean field overprices borders, since it leaves out the many ways in which they can run. At full price, a small
 # region could never pay for its own outline.
 _BORDER_SHARE = 0.5
+_NARROW = 8  # blurs
 _EXACT_PAIRS = 24  # clusters up to which merges respect the patterns of gaps
 
 
@@ -50,7 +51,10 @@ class Moves:
         self._blurs: dict[int, np.ndarray] = {}
 
     def surcharge(self, sizes: np.ndarray) -> np.ndarray:
-        """What a speck pays on top: among thousands of voxels, a handful will always agree in their noise."""
+        """What a speck pays on top: among thousands of voxels, a handful will always agree in their noise.
+
+        `sizes` are sums of z², since a cluster that is spread thinly over many borders is no more than a speck.
+        """
         return self._surcharge * np.clip(2 - sizes / self._speck, 0, 1)
 
     def be_strict(self, z: np.ndarray) -> None:
@@ -93,7 +97,7 @@ class Moves:
         each *= np.float32(self._share)
         each += self.loglik(z)
         energy = np.einsum("ks,ks->s", z, each).sum(dtype=float)
-        return Labelling(z, float(energy - (self.price + self.surcharge(z.sum(axis=1))).sum()))
+        return Labelling(z, float(energy - (self.price + self.surcharge(np.vecdot(z, z))).sum()))
 
     @cached_property
     def _weight(self) -> np.ndarray:
@@ -135,10 +139,12 @@ class Moves:
             sites = np.flatnonzero(grown[host] > 0.2)
             around, lead = residuals.take(sites, axis=1), residuals[:, seed]
             total, rest = around.sum(axis=1), np.zeros_like(lead)
-            for _ in range(3 + blur // 2):  # two means
+            for _ in range(3 if blur <= _NARROW else 10):
                 agree = (lead - rest) @ around > (lead @ lead - rest @ rest) / 2
                 part, size = around @ agree.astype(np.float32), int(agree.sum())
-                lead, rest = part / max(size, 1), (total - part) / max(len(sites) - size, 1)
+                lead = part / max(size, 1)
+                if blur > _NARROW:  # Two means split a broad region, but would dilute a small one with noise.
+                    rest = (total - part) / max(len(sites) - size, 1)
             sites = sites[agree]
             grown[new, sites], grown[host, sites], height[sites] = grown[host, sites], 0, 0
             fresh[sites] = fresh[seed] = 0
@@ -150,7 +156,7 @@ class Moves:
         `bare` costs leave out the surcharge.
         """
         centres, weights = self.projection.fit(z)
-        sizes = z.sum(axis=1, dtype=float)
+        sizes, firm = z.sum(axis=1, dtype=float), np.vecdot(z, z)
         # A merge removes a border, and the doubt between the two clusters; 2.8 z z' is close to that entropy.
         bonus = (z @ (np.float32(self.pull) * self.lattice.neighbours(z) - np.float32(2.8) * z).T).astype(float)
         bonus *= self._share
@@ -160,23 +166,18 @@ class Moves:
             if not self.pull:
                 costs -= _xlogx(sizes[:, None] + sizes) - _xlogx(sizes)[:, None] - _xlogx(sizes)
             if not bare:
-                costs -= self.surcharge(np.minimum(sizes[:, None], sizes))
+                costs -= self.surcharge(np.minimum(firm[:, None], firm))
             np.fill_diagonal(costs, np.inf)
             a, b = np.unravel_index(np.argmin(costs), costs.shape)
             information = self.projection.information(weights[[a, b]])
             centres[a] = np.linalg.solve(information.sum(axis=0), np.einsum("kij,kj->i", information, centres[[a, b]]))
             bonus[:, a] += bonus[:, b]
             groups = groups.copy()
-            for table in (weights, sizes, groups, bonus):
+            for table in (weights, sizes, firm, groups, bonus):
                 table[a] += table[b]
             kept = np.arange(len(groups)) != b
-            centres, weights, sizes, groups, bonus = (
-                centres[kept],
-                weights[kept],
-                sizes[kept],
-                groups[kept],
-                bonus[kept][:, kept],
-            )
+            centres, weights, sizes, firm, groups = (t[kept] for t in (centres, weights, sizes, firm, groups))
+            bonus = bonus[kept][:, kept]
             yield float(costs[a, b]), groups
 
     def merge(self, z: np.ndarray, most: int, price: float) -> np.ndarray:

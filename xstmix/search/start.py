@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xstmix.maths.model import Model
+from xstmix.maths.model import LEARNED, Model
 from xstmix.maths.mstep import maximise
 from xstmix.maths.priors import Potts, weigh
 from xstmix.maths.survey import Voxels
@@ -48,9 +48,18 @@ def _completed(found: Found, spec: Spec, voxels: int) -> Start:
     return Start(found, model, sizes, doubt < _CLEAR)
 
 
+def _with_interleaved(found: Found, spec: Spec) -> Found:
+    """Clusters that alternate voxel by voxel vanish when smoothed, and pass for a learned direction."""
+    learned = found.model.directions.of(LEARNED).sum()
+    if found.model.K >= min(spec.Ks) or not learned:
+        return found
+    other = Search(spec).improve(replace(kmeans_start(found.sample, spec), pull=spec.fixed_pull or 0.0))
+    return other if other.model.K > found.model.K and other.model.directions.of(LEARNED).sum() < learned else found
+
+
 def _searched(sample: Sample, spec: Spec) -> Found:
     """Search, and again without any frame that alone makes a cluster, unless that leaves fewer clusters."""
-    found = Search(spec).run(sample)
+    found = _with_interleaved(Search(spec).run(sample), spec)
     if spec.robust and (frames := artefact_frames(found.model)).any() and frames.sum() <= 2:
         again = Search(spec).run(sample.in_units(replace(sample.units, used=sample.units.used & ~frames)))
         return again if again.model.K >= found.model.K else found
