@@ -51,7 +51,7 @@ def _completed(found: Found, spec: Spec, voxels: int) -> Start:
 def _with_interleaved(found: Found, spec: Spec) -> Found:
     """Clusters that alternate voxel by voxel vanish when smoothed, and pass for a learned direction."""
     learned = found.model.directions.of(LEARNED).sum()
-    if found.model.K >= min(spec.Ks) or not learned:
+    if min(spec.Ks) <= found.model.K or not learned:
         return found
     other = Search(spec).improve(replace(kmeans_start(found.sample, spec), pull=spec.fixed_pull or 0.0))
     return other if other.model.K > found.model.K and other.model.directions.of(LEARNED).sum() < learned else found
