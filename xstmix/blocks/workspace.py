@@ -200,7 +200,7 @@ class Workspace:
         function: Callable[..., Output],
         inputs: Sequence[da.Array | None],
         chunks: Chunks,
-        cell: tuple[int, ...],
+        cell: tuple[int, ...] | None = None,
         *,
         dtype: np.dtype | type = np.float32,
         merge: Merge = np.add,
@@ -208,7 +208,8 @@ class Workspace:
     ) -> tuple[Kept, Any]:
         """As `reduce`, and keep the array that the blocks make up, from the same read.
 
-        `cell` is the shape in which it will be read back. `into` names a lasting store for it.
+        `cell` is the shape in which it will be read back, by default that of its blocks.
+        `into` names a lasting store for it.
         """
         shape = tuple(map(sum, chunks))
         if into is None and not self.spills(math.prod(shape) * np.dtype(dtype).itemsize):
@@ -222,6 +223,7 @@ class Workspace:
             store = Stored(lease.url, lease)
         else:
             store = Stored(into)
+        cell = cell or tuple(sizes[0] for sizes in chunks)
         store.create(shape, dtype, cell_within(chunks, cell), checked=into is not None)
         return store, self.reduce(partial(_written, function, store), inputs, chunks, merge)
 

@@ -81,4 +81,4 @@ class Passes:
         assert loglik is not None
         chunks = self.chunks(K)
         inputs = [in_chunks(loglik, chunks), in_chunks(pi, chunks)]
-        return self.workspace.keep(_decided, inputs, chunks, tuple(sizes[0] for sizes in chunks))
+        return self.workspace.keep(_decided, inputs, chunks)

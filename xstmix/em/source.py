@@ -65,10 +65,13 @@ class Source:
             self.skip([region for _, region in regions(self.chunks) if not mask[region].any()])
             if self.workspace.client is None:
                 return as_blocks(mask, self.chunks)
-        cell = tuple(sizes[0] for sizes in self.chunks)
         with _reading():
-            kept, _ = self.workspace.keep(unchanged, [as_blocks(mask, self.chunks)], self.chunks, cell, dtype=bool)
-        return in_chunks(kept, self.chunks)
+            return self._copy(as_blocks(mask, self.chunks))
+
+    def _copy(self, array: da.Array) -> da.Array:
+        """The array in the same chunks, computed once and kept in the workspace."""
+        kept, _ = self.workspace.keep(unchanged, [array], array.chunks, dtype=array.dtype)
+        return in_chunks(kept, array.chunks)
 
     def skip(self, empty: Collection[Region]) -> None:
         """Never read these blocks again: no voxel in them gets a label."""
@@ -88,16 +91,11 @@ class Source:
         frames = frames.rechunk((*regular((self.frames,), (together,)), *space))
         cell = (together, *(sizes[0] for sizes in self.chunks))
         kept, _ = self.workspace.keep(unchanged, [frames], frames.chunks, cell, dtype=frames.dtype)
-        chunks = ((self.frames,), *self.chunks)
-        if not isinstance(kept, Stored):
-            kept, _ = self.workspace.keep(unchanged, [in_chunks(kept, chunks)], chunks, cell, dtype=frames.dtype)
-        self._data = da.moveaxis(in_chunks(kept, chunks), 0, -1)
+        gathered = in_chunks(kept, ((self.frames,), *self.chunks))
+        self._data = da.moveaxis(gathered if isinstance(kept, Stored) else self._copy(gathered), 0, -1)
 
     def _stage_curves(self) -> None:
-        blocks = without(self._blocks(), self._skipped)
-        cell = tuple(sizes[0] for sizes in blocks.chunks)
-        kept, _ = self.workspace.keep(unchanged, [blocks], blocks.chunks, cell, dtype=blocks.dtype)
-        self._data = in_chunks(kept, blocks.chunks)
+        self._data = self._copy(without(self._blocks(), self._skipped))
 
     @contextmanager
     def read(self, last: bool = False, only: Callable[[Region], bool] | None = None) -> Iterator[list[da.Array | None]]:
